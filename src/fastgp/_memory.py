@@ -1,0 +1,63 @@
+"""Refuse a job that cannot fit in memory, before the system kills the process for trying it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+_ALWAYS_FITS = 64e6  # Below this, asking the system would cost more than many jobs do.
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def require_memory(size_in_bytes: float, job: str, advice: str) -> None:
+    """Raise `MemoryError` ("<job> needs 105 GB of memory, ... <advice>") unless the job fits."""
+    if size_in_bytes < _ALWAYS_FITS:
+        return
+    import psutil  # type: ignore[import-untyped, unused-ignore]
+
+    available = min([psutil.virtual_memory().available, *_container_headroom()])
+    if size_in_bytes > available:
+        raise MemoryError(
+            f"{job} needs {_gigabytes(size_in_bytes)} of memory, but only "
+            f"{_gigabytes(available)} is available. {advice}"
+        )
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.0f} GB" if size >= 1e11 else f"{size / 1e9:.3g} GB"
+
+
+def _container_headroom() -> Iterator[int]:
+    """The bytes left under the limit of each control group that holds this process."""
+    try:
+        memberships = [line.split(":", 2) for line in _MEMBERSHIP.read_text().splitlines()]
+    except OSError:
+        return
+    for _, controllers, path in memberships:
+        if not controllers:
+            root, files, prefix = _CGROUPS, ("max", "current"), ""
+        elif "memory" in controllers.split(","):  # cgroup v1
+            root, files, prefix = (
+                _CGROUPS / "memory",
+                ("limit_in_bytes", "usage_in_bytes"),
+                "total_",
+            )
+        else:
+            continue
+        # Any ancestor can set the limit, and a container often sees its own group as the root.
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            try:
+                limit, used = (int((root / group / f"memory.{file}").read_text()) for file in files)
+            except (OSError, ValueError):  # No such group, or its limit is "max".
+                continue
+            yield max(limit - used + _page_cache(root / group, prefix), 0)
+
+
+def _page_cache(group: Path, prefix: str) -> int:
+    """The bytes of cached files, which count as used but are given up on demand."""
+    try:
+        words = (group / "memory.stat").read_text().split()
+    except OSError:
+        return 0
+    counts = dict(zip(words[::2], words[1::2], strict=False))
+    return sum(int(counts.get(prefix + key, 0)) for key in ("active_file", "inactive_file"))

@@ -1,0 +1,199 @@
+"""The textbook formulas in plain NumPy: the oracle for tests and the baseline for benchmarks.
+
+It shares no code with the rest of fastgp, and reads a kernel only through its class name and public
+attributes. It checks no input and adds no jitter. Inputs are (n, d), or (n,) for one feature.
+The formulas are those of Rasmussen and Williams, Gaussian Processes for Machine Learning:
+algorithm 2.1, and section 2.7 for trends.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import linalg
+
+__all__ = ["Posterior", "condition", "covariance", "diagonal", "squared_distances"]
+
+_Array: TypeAlias = NDArray[np.float64]
+_Function: TypeAlias = Callable[[_Array], ArrayLike]
+
+_COMBINE = {"Sum": np.add, "Product": np.multiply}
+_STATIONARY = {"RBF", "Matern12", "Matern32", "Matern52", "RationalQuadratic", "Periodic"}
+
+
+def squared_distances(X1: ArrayLike, X2: ArrayLike | None = None) -> _Array:
+    """The (n, m) squared Euclidean distances between the rows of X1 (n, d) and X2 (m, d)."""
+    return _sum_of_squares(_points(X1), _points(X1 if X2 is None else X2))
+
+
+def covariance(kernel: Any, X1: ArrayLike, X2: ArrayLike | None = None) -> _Array:
+    """The kernel's (n, m) matrix between X1 (n, d) and X2 (m, d), which defaults to X1."""
+    if combine := _COMBINE.get(type(kernel).__name__):
+        return functools.reduce(combine, (covariance(part, X1, X2) for part in kernel.parts))
+    A, B = _active(kernel, X1), _active(kernel, X1 if X2 is None else X2)
+    return np.asarray(kernel.variance * _unscaled(kernel, A, B), dtype=float)
+
+
+def diagonal(kernel: Any, X: ArrayLike) -> _Array:
+    """The (n,) prior variances at X (n, d)."""
+    name, X = type(kernel).__name__, _points(X)
+    if combine := _COMBINE.get(name):
+        return functools.reduce(combine, (diagonal(part, X) for part in kernel.parts))
+    if name in _STATIONARY or name == "Constant":
+        return np.full(len(X), float(kernel.variance))
+    # Small blocks keep the cost linear in n without a second formula for each kernel.
+    blocks = np.array_split(X, len(X) // 64 + 1)
+    return np.concatenate([np.diag(covariance(kernel, block)) for block in blocks])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """The latent function given the data; made by `condition`. Queries are (m, d) or (m,)."""
+
+    X: _Array  # (n, d)
+    kernel: Any
+    mean: float | _Function
+    trend: _Function | None
+    L: _Array  # (n, n), the Cholesky factor of the kernel matrix plus noise
+    Q: _Array  # (n, q) and
+    R: _Array  # (q, q), the QR factors of L⁻¹H for the trend's basis H
+    beta: _Array  # (q,), the trend's coefficients
+    alpha: _Array  # (n,), K⁻¹(y - mean - Hβ)
+    log_marginal_likelihood: float
+
+    def predict_mean(self, X: ArrayLike) -> _Array:
+        """The (m,) mean."""
+        X = _points(X)
+        return self._mean(X, covariance(self.kernel, X, self.X))
+
+    def predict(self, X: ArrayLike) -> tuple[_Array, _Array]:
+        """The (m,) mean and the (m,) variance."""
+        mean, V, U = self._project(_points(X))
+        variance = diagonal(self.kernel, X) - np.einsum("ij,ij->j", V, V)
+        return mean, np.maximum(variance + np.einsum("ij,ij->j", U, U), 0.0)
+
+    def predict_joint(self, X: ArrayLike) -> tuple[_Array, _Array]:
+        """The (m,) mean and the (m, m) covariance."""
+        mean, V, U = self._project(_points(X))
+        return mean, covariance(self.kernel, X) - V.T @ V + U.T @ U
+
+    def _mean(self, X: _Array, cross: _Array) -> _Array:
+        mean = _known_mean(self.mean, X) + cross @ self.alpha
+        return mean if self.trend is None else mean + _points(self.trend(X)) @ self.beta
+
+    def _project(self, X: _Array) -> tuple[_Array, _Array, _Array]:
+        """The mean, V (n, m) and U (q, m): the data take VᵀV away, and the trend adds UᵀU."""
+        cross = covariance(self.kernel, X, self.X)
+        V = _solve(self.L, cross.T)
+        U = np.empty((0, len(X)))
+        if self.trend is not None:
+            U = _solve(self.R.T, _points(self.trend(X)).T) - self.Q.T @ V
+        return self._mean(X, cross), V, U
+
+
+def condition(
+    X: ArrayLike,
+    y: ArrayLike,
+    kernel: Any,
+    *,
+    noise_variance: float = 0.0,
+    known_variance: ArrayLike | None = None,
+    mean: float | _Function = 0.0,
+    trend: _Function | None = None,
+) -> Posterior:
+    """Condition on y (n,) at X (n, d).
+
+    `known_variance` is (n,). `mean` is a number or maps (m, d) to (m,). `trend` maps (m, d) to the
+    (m, q) basis of a trend with a flat prior; the likelihood is then the density of the n - q
+    orthonormal contrasts.
+    """
+    X = _points(X).copy()
+    n = len(X)
+    K = covariance(kernel, X)
+    K.flat[:: n + 1] += noise_variance + np.asarray(0 if known_variance is None else known_variance)
+    L = np.asarray(linalg.cholesky(K.T, lower=True, overwrite_a=True, check_finite=False), float)
+    z = _solve(L, np.asarray(y, dtype=float) - _known_mean(mean, X))
+    half_log_det = np.log(np.diag(L)).sum()
+    Q, R, beta = np.empty((n, 0)), np.empty((0, 0)), np.empty(0)
+    if trend is not None:
+        H = _points(trend(X))
+        Q, R = (np.asarray(factor, float) for factor in linalg.qr(_solve(L, H), mode="economic"))
+        beta = _solve(R, Q.T @ z, lower=False)
+        z = z - Q @ (Q.T @ z)
+        # The contrasts' covariance has determinant |K| |HᵀK⁻¹H| / |HᵀH|.
+        half_log_det += np.log(np.abs(np.diag(R) / np.diag(linalg.qr(H, mode="r")[0]))).sum()
+    evidence = -0.5 * (z @ z) - half_log_det - 0.5 * (n - len(beta)) * np.log(2 * np.pi)
+    alpha = _solve(L.T, z, lower=False)
+    return Posterior(X, kernel, mean, trend, L, Q, R, beta, alpha, float(evidence))
+
+
+def _points(X: ArrayLike) -> _Array:
+    X = np.asarray(X, dtype=float)
+    return X if X.ndim == 2 else X.reshape(-1, 1)
+
+
+def _active(kernel: Any, X: ArrayLike) -> _Array:
+    return _points(X) if kernel.active_dims is None else _points(X)[:, list(kernel.active_dims)]
+
+
+def _known_mean(mean: float | _Function, X: _Array) -> _Array:
+    return np.asarray(mean(X) if callable(mean) else mean, dtype=float)
+
+
+def _solve(triangle: _Array, B: _Array, lower: bool = True) -> _Array:
+    return np.asarray(linalg.solve_triangular(triangle, B, lower=lower, check_finite=False), float)
+
+
+def _sum_of_squares(A: _Array, B: _Array, lengthscale: Any = 1.0, period: Any = None) -> _Array:
+    """Σⱼ (δⱼ / lengthscaleⱼ)², where δ is a - b or, given a period, sin(π (a - b) / period)."""
+    total, delta = np.zeros((len(A), len(B))), np.empty((len(A), len(B)))
+    ones = np.ones(A.shape[1])
+    for j, length in enumerate(lengthscale * ones):
+        # Subtracting before scaling keeps the digits of points far from the origin.
+        np.subtract(A[:, j, None], B[:, j], out=delta)
+        if period is not None:
+            np.sin(np.pi * delta / (period * ones)[j], out=delta)
+        if length != 1:
+            delta /= length
+        total += np.square(delta, out=delta)
+    return total
+
+
+def _unscaled(kernel: Any, A: _Array, B: _Array) -> Any:
+    """The (n, m) matrix of a single kernel, before its variance multiplies it."""
+    match type(kernel).__name__:
+        case "RBF":
+            return np.exp(-0.5 * _sum_of_squares(A, B, kernel.lengthscale))
+        case "Matern12":
+            return np.exp(-np.sqrt(_sum_of_squares(A, B, kernel.lengthscale)))
+        case "Matern32":
+            s = np.sqrt(3 * _sum_of_squares(A, B, kernel.lengthscale))
+            return (1 + s) * np.exp(-s)
+        case "Matern52":
+            s = np.sqrt(5 * _sum_of_squares(A, B, kernel.lengthscale))
+            return (1 + s + s**2 / 3) * np.exp(-s)
+        case "RationalQuadratic":
+            r2 = _sum_of_squares(A, B, kernel.lengthscale)
+            return np.exp(-kernel.alpha * np.log1p(r2 / (2 * kernel.alpha)))
+        case "Periodic":
+            return np.exp(-2 * _sum_of_squares(A, B, kernel.lengthscale, kernel.period))
+        case "Constant":
+            return np.ones((len(A), len(B)))
+        case "Linear":
+            return A @ B.T
+        case "Polynomial":
+            return (A @ B.T + kernel.offset) ** kernel.degree
+        case "Brownian":
+            return functools.reduce(np.multiply, map(np.minimum.outer, A.T, B.T))
+        case "Custom":
+            return np.asarray(kernel.function(A, B, **kernel.parameters))
+        case "Features":
+            if kernel.basis is not None:
+                A, B = _points(kernel.basis(A)), _points(kernel.basis(B))
+            prior = np.asarray(kernel.prior_covariance)
+            return (A @ prior if prior.ndim == 2 else A * prior) @ B.T
+        case name:
+            raise NotImplementedError(f"The reference has no formula for a {name} kernel.")
