@@ -1,0 +1,13 @@
+from fastgp._checks import Array
+from fastgp._core.program import Program
+from fastgp._core.triangle import Triangle
+
+class Cholesky(Triangle):
+    program: Program
+    diagonal: Array
+    condition_bound: float
+    def gradient(self, columns: Array, outputs: float) -> tuple[Array, float]: ...
+
+def factorise(
+    program: Program, X: Array, noise: Array, base: Cholesky | None = None
+) -> Cholesky | None: ...

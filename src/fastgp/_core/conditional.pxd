@@ -1,0 +1,26 @@
+"""The posterior of the outputs that share one kernel."""
+
+from fastgp._core.basis cimport Basis
+from fastgp._core.kriging cimport Kriging
+from fastgp._core.triangle cimport Triangle
+
+cdef struct Request:
+    const double* X  # (count, features)
+    Py_ssize_t count
+    double* means  # (count, stride): the conditional's outputs come first
+    double* variances  # likewise, or NULL
+    Py_ssize_t stride
+    bint include_noise
+
+
+cdef class Conditional:
+    cdef readonly Kriging kriging
+    cdef readonly Py_ssize_t features, outputs
+    cdef Basis basis
+    cdef Py_ssize_t rank  # the number of basis functions
+    cdef Triangle precision
+    cdef object storage, mean_function
+    cdef const double* coefficients  # (rank, outputs)
+    cdef double mean, noise_variance
+
+    cdef int predict(self, Request request) except -1

@@ -1,0 +1,20 @@
+from collections.abc import Callable
+
+from fastgp._checks import Array
+from fastgp._core.basis import Basis
+from fastgp._core.kriging import Kriging
+from fastgp._core.regression import Regression
+
+class Conditional:
+    kriging: Kriging
+    features: int
+    outputs: int
+    def __init__(
+        self,
+        kriging: Kriging,
+        basis: Basis,
+        regression: Regression,
+        outputs: int,
+        mean: float | Callable[[Array], Array],
+        noise_variance: float,
+    ) -> None: ...

@@ -1,0 +1,44 @@
+"""exp and log1p without branches or calls, so that loops over them vectorise."""
+
+from libc.stdint cimport uint64_t
+
+cdef union Bits:
+    double real
+    uint64_t integer
+
+
+cdef inline double exp_negative(double x) noexcept nogil:
+    """eˣ for x ≤ 0, to about one ulp. Exactly 0 where it would be subnormal, which is slow."""
+    cdef Bits power, result
+    # Adding 1.5·2⁵² rounds to an integer k and leaves it in the low bits.
+    power.real = x * 1.4426950408889634 + 6755399441055744.0
+    cdef double k = power.real - 6755399441055744.0
+    cdef double r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
+    cdef double s = r * r
+    # A Chebyshev fit of (eʳ - 1 - r) / r² on |r| ≤ ln 2 / 2, in two chains that run side by side.
+    cdef double even = 0.5000000000000001 + s * (0.04166666666662413 + s * (
+        0.0013888888917213717 + s * (2.4801521295954376e-05 + s * 2.7620088445409746e-07)))
+    cdef double odd = 0.16666666666666669 + s * (0.008333333333330062 + s * (
+        0.00019841269863053618 + s * (2.7557268459997064e-06 + s * 2.510038549551032e-08)))
+    result.real = 1.0 + (r + s * (even + r * odd))
+    result.integer += power.integer << 52
+    return 0.0 if x < -708.0 else result.real
+
+
+cdef inline double log1p_positive(double x) noexcept nogil:
+    """ln(1 + x) for x ≥ 0, to a few ulps."""
+    cdef Bits mantissa, power
+    mantissa.real = 1.0 + x
+    # Split 1 + x into 2ᵏ·m with m in [√½, √2). The constant is bits(1) - bits(√½).
+    power.integer = (mantissa.integer + 0x00095F619980C433ULL) >> 52
+    mantissa.integer -= (power.integer - 1023) << 52
+    power.integer |= 0x4330000000000000ULL  # 2⁵² + k + 1023
+    cdef double k = power.real - 4503599627371519.0
+    cdef double f = x if k == 0.0 else mantissa.real - 1.0
+    cdef double s = f / (2.0 + f)
+    cdef double z = s * s
+    # ln m = 2 atanh(s), and this is a Chebyshev fit of (atanh(s) / s - 1) / s².
+    cdef double series = 0.3333333333333335 + z * (0.1999999999994962 + z * (
+        0.14285714313047945 + z * (0.1111110555757208 + z * (0.09091445278347801 + z * (
+            0.0766583701508393 + z * 0.07308518774395825)))))
+    return k * 0.6931471805599453 + 2.0 * (s + s * z * series)

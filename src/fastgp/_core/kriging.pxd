@@ -1,0 +1,27 @@
+"""What a solver does at prediction time, for a batch of queries."""
+
+from fastgp._core.jobs cimport Job
+from fastgp._core.program cimport Program
+
+cdef struct Batch:
+    const double* X  # (count, features)
+    Py_ssize_t count
+    Py_ssize_t lanes  # the plan's
+    Py_ssize_t columns  # how many of the solved columns are wanted
+    double* means  # (columns, lanes), zero on entry
+    double* variances  # (lanes,), zero on entry; NULL if not wanted
+
+# How a call is cut up, and what it costs.
+cdef struct Plan:
+    Py_ssize_t lanes  # the largest batch: 1, or a multiple of LANES
+    Py_ssize_t scratch_size
+    double flops  # of one query
+    bint serial
+    bint calls_blas
+
+
+cdef class Kriging:
+    cdef readonly Program program
+
+    cdef Plan plan(self, Py_ssize_t queries, bint variance) except *
+    cdef int predict(self, Batch batch, double* scratch, Job job) except -1 nogil

@@ -1,0 +1,9 @@
+from fastgp._checks import Array
+from fastgp._core.cholesky import Cholesky
+from fastgp._core.program import Program
+
+class Kriging:
+    program: Program | None
+
+class DenseKriging(Kriging):
+    def __init__(self, factor: Cholesky, solved: Array) -> None: ...

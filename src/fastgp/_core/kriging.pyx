@@ -1,0 +1,125 @@
+"""The interface between a solver and the predictor, and the dense solver's side of it."""
+
+cimport cython
+from libc.string cimport memcpy, memset
+
+from fastgp._core cimport arrays, panels, tiles
+from fastgp._core.cholesky cimport Cholesky
+from fastgp._core.jobs cimport threads_for
+from fastgp._core.program cimport Points
+from fastgp._core.triangle cimport Strips
+from fastgp._core.vector cimport LANES, add_squares, dot, padded
+
+
+@cython.auto_pickle(False)
+cdef class Kriging:
+    """With A = K + noise and k = k(X, x): kᵀA⁻¹b for each column b, and k(x, x) - kᵀA⁻¹k.
+
+    This base class is the kriging of no kernel at all, for which both are zero.
+    """
+
+    cdef Plan plan(self, Py_ssize_t queries, bint variance) except *:
+        return Plan(1 if queries == 1 else LANES, 0, 0.0, False, False)
+
+    cdef int predict(self, Batch batch, double* scratch, Job job) except -1 nogil:
+        return 0
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class DenseKriging(Kriging):
+    """`solved` is A⁻¹b for each column b, as (columns, n)."""
+
+    cdef Cholesky factor
+    cdef object storage
+    cdef double* solved  # (columns, padded n)
+
+    def __init__(self, Cholesky factor not None, solved):
+        cdef Py_ssize_t c, count, n = factor.size
+        cdef const double* source = arrays.matrix_data(solved, n, &count)
+        self.factor, self.program = factor, factor.program
+        self.storage = arrays.zeros(count * padded(n))
+        self.solved = arrays.data(self.storage)
+        for c in range(count):
+            memcpy(self.solved + c * padded(n), source + c * n, n * sizeof(double))
+
+    cdef Plan plan(self, Py_ssize_t queries, bint variance) except *:
+        cdef double n = self.factor.size
+        cdef double flops = n * (self.program.flops + variance * n)
+        cdef Strips shape = self.factor.strips_for(queries)
+        if shape.lanes == 1:
+            flops += 3 * variance * n * n
+        elif variance:
+            shape = self.factor.strips_for(max(LANES, queries // threads_for(queries * flops)))
+        else:
+            shape = Strips(NULL, 1, LANES)
+        cdef Py_ssize_t lanes = shape.count * shape.lanes
+        return Plan(
+            lanes,
+            self.program.scratch_size + padded(lanes) * (self.program.coordinates + 1)
+            + lanes * self.factor.padded_size,
+            flops,
+            self.program.calls_python or lanes == 1,
+            variance and self.factor.calls_blas,
+        )
+
+    cdef int predict(self, Batch batch, double* scratch, Job job) except -1 nogil:
+        cdef double* queries = scratch + self.program.scratch_size
+        cdef double* cross = queries + padded(batch.lanes) * self.program.coordinates
+        self.program.pack(batch.X, batch.count, queries)
+        if batch.variances != NULL:
+            tiles.diagonal(self.program, Points(queries, 0, batch.count), batch.variances, scratch)
+        if batch.lanes == 1:
+            return self.predict_point(batch, queries, cross, scratch, job)
+        return self.predict_strips(batch, queries, cross, scratch, job)
+
+    cdef int predict_point(
+        self, Batch batch, const double* query, double* cross, double* scratch, Job job
+    ) except -1 nogil:
+        """Vectorised over the training points."""
+        cdef Py_ssize_t c, n = self.factor.size, size = padded(n)
+        tiles.evaluate(
+            self.program, Points(query, 0, 1), Points(self.factor.points.data, 0, size), cross,
+            size, scratch,
+        )
+        memset(cross + n, 0, (self.factor.padded_size - n) * sizeof(double))
+        for c in range(batch.columns):
+            batch.means[c] = dot(cross, self.solved + c * size, size)
+        if batch.variances != NULL:
+            self.factor.forward_vector(cross, job)
+            batch.variances[0] -= dot(cross, cross, size)
+        return 0
+
+    cdef int predict_strips(
+        self, Batch batch, const double* queries, double* cross, double* scratch, Job job
+    ) except -1 nogil:
+        """Vectorised over the queries. Each tile goes into the means while it is in cache."""
+        cdef Py_ssize_t lanes = min(batch.lanes, self.factor.width), n = self.factor.size
+        cdef Strips strips = Strips(cross, (batch.count + lanes - 1) // lanes, lanes)
+        cdef Py_ssize_t s, c, size = self.factor.padded_size * lanes
+        cdef Py_ssize_t depth = self.program.capacity // LANES, used = padded(batch.count)
+        cdef Points rows = self.factor.points
+        cdef double* tile
+        if used < strips.count * lanes:  # a wide strip's spare lanes
+            memset(cross + (strips.count - 1) * size, 0, size * sizeof(double))
+        for s in range(strips.count):
+            rows.start = 0
+            while rows.start < n:
+                rows.stop = min(rows.start + depth, n)
+                tile = cross + s * size + rows.start * lanes if batch.variances != NULL else cross
+                tiles.evaluate(
+                    self.program, rows, Points(queries, s * lanes, min((s + 1) * lanes, used)),
+                    tile, lanes, scratch,
+                )
+                for c in range(batch.columns):
+                    panels.add_rows(
+                        batch.means + c * batch.lanes + s * lanes, 1.0, tile, lanes,
+                        self.solved + c * padded(n) + rows.start, rows.stop - rows.start,
+                    )
+                rows.start += depth
+            memset(cross + s * size + n * lanes, 0, (size - n * lanes) * sizeof(double))
+        if batch.variances != NULL:
+            self.factor.forward(strips, job)
+            for s in range(strips.count):
+                add_squares(batch.variances + s * lanes, -1.0, cross + s * size, n, lanes)
+        return 0

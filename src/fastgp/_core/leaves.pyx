@@ -1,0 +1,357 @@
+"""The tile loops of each kind of kernel: a metric in vectors, then a profile over the tile."""
+
+from libc.math cimport M_PI
+from libc.string cimport memcpy
+
+from fastgp._core cimport arrays, profiles
+from fastgp._core.program cimport Axis, Kind, place
+from fastgp._core.vector cimport LANES, VECTORS, dot, splat, total, vec, vectors
+
+
+cdef int evaluate(Program program, Node* node, Tile tile, Buffers own, bint slopes) except -1 nogil:
+    """Fills own.value and, if asked, whatever `contract` will need."""
+    cdef double variance = program.values[node.last]
+    cdef double shape = program.values[node.last - 1] if node.last > node.first else 0.0
+    if node.kind == Kind.POLYNOMIAL:
+        polynomial(program, node, tile, own, variance, shape)
+    elif node.kind == Kind.BROWNIAN:
+        brownian(program, node, tile, own.value, variance)
+    elif node.kind == Kind.PYTHON:
+        with gil:
+            evaluate_in_python(program, node, tile, own.value)
+    else:
+        squared_distances(program, node, tile, own.value)
+        if node.kind == Kind.MATERN12:
+            apply(profiles.matern12, own, tile.size, variance, shape, slopes)
+        elif node.kind == Kind.MATERN32:
+            apply(profiles.matern32, own, tile.size, variance, shape, slopes)
+        elif node.kind == Kind.MATERN52:
+            apply(profiles.matern52, own, tile.size, variance, shape, slopes)
+        elif node.kind == Kind.RATIONAL_QUADRATIC:
+            apply(profiles.rational_quadratic, own, tile.size, variance, shape, slopes)
+        else:
+            apply(profiles.rbf, own, tile.size, variance, shape, slopes)
+    return 0
+
+
+cdef int contract(
+    Program program, Node* node, Tile tile, Buffers own, Gradients out
+) except -1 nogil:
+    """Adds Σ own.weight ∘ ∂value to the gradients. It overwrites own.slope."""
+    cdef Py_ssize_t i
+    if out.parameters != NULL:
+        out.parameters[node.last] += dot(own.weight, own.value, tile.size)
+    if node.kind == Kind.PYTHON:
+        with gil:
+            return contract_in_python(program, node, tile, own.weight, out)
+    if node.kind == Kind.BROWNIAN:
+        if out.rows != NULL:
+            brownian_by_rows(program, node, tile, own.weight, out.rows)
+        return 0
+    for i in range(tile.size):
+        own.slope[i] *= own.weight[i]
+    if node.kind == Kind.POLYNOMIAL:
+        contract_polynomial(program, node, tile, own.slope, out)
+        return 0
+    if out.parameters != NULL:
+        by_lengthscales(program, node, tile, own.slope, out.parameters)
+        if node.kind > Kind.PERIODIC and node.last - 1 > last_lengthscale(program, node):
+            out.parameters[node.last - 1] += dot(own.weight, own.by_shape, tile.size)
+    if node.kind == Kind.PERIODIC:
+        contract_periodic(program, node, tile, own.slope, out)
+    elif out.rows != NULL:
+        stationary_by_rows(program, node, tile, own.slope, out.rows)
+    return 0
+
+
+cdef inline const double* row_of(Program program, Tile tile, Py_ssize_t i) noexcept nogil:
+    return tile.rows.data + place(i, program.coordinates)
+
+
+cdef inline vec* lanes_of(
+    Program program, Tile tile, Py_ssize_t block, Py_ssize_t coordinate
+) noexcept nogil:
+    return vectors(tile.lanes + (block * program.coordinates + coordinate) * LANES)
+
+
+cdef inline vec* entries(
+    const double* values, Tile tile, Py_ssize_t i, Py_ssize_t block
+) noexcept nogil:
+    return vectors(values + ((i - tile.rows.start) * tile.blocks + block) * LANES)
+
+
+cdef inline Py_ssize_t last_lengthscale(Program program, Node* node) noexcept nogil:
+    return program.axes[node.first_axis + node.axis_count - 1].lengthscale
+
+
+# Metrics
+
+cdef enum Metric:
+    SQUARED_DISTANCE
+    INNER_PRODUCT
+
+
+cdef inline void measure(
+    Metric metric, Program program, Node* node, Tile tile, double* out
+) noexcept nogil:
+    cdef Axis* axes = program.axes + node.first_axis
+    cdef Py_ssize_t i, block, a, v, count = node.axis_count, step = program.coordinates * LANES
+    cdef const double* row
+    cdef const double* lanes
+    cdef vec[VECTORS] sums
+    cdef vec term
+    cdef double x
+    for i in range(tile.rows.start, tile.rows.stop):
+        row = row_of(program, tile, i)
+        for block in range(tile.blocks):
+            lanes = tile.lanes + block * step
+            for v in range(VECTORS):
+                sums[v] = splat(0)
+            for a in range(count):
+                x = row[axes[a].coordinate * LANES]
+                for v in range(VECTORS):
+                    term = vectors(lanes + axes[a].coordinate * LANES)[v]
+                    if metric == INNER_PRODUCT:
+                        sums[v] += term * x
+                    else:  # subtracting before scaling keeps the digits of timestamps
+                        term = (term - x) * axes[a].scale
+                        sums[v] += term * term
+            for v in range(VECTORS):
+                vectors(out)[v] = sums[v]
+            out += LANES
+
+
+cdef void squared_distances(Program program, Node* node, Tile tile, double* out) noexcept nogil:
+    measure(SQUARED_DISTANCE, program, node, tile, out)
+
+
+# Stationary kernels
+
+cdef inline void apply(
+    profiles.ProfileFunction profile, Buffers own, Py_ssize_t size, double variance, double shape,
+    bint slopes,
+) noexcept nogil:
+    """Turns squared distances into covariances. Inlined, each loop vectorises."""
+    cdef Py_ssize_t i
+    cdef profiles.Profile result
+    if slopes:
+        for i in range(size):
+            result = profile(own.value[i], shape)
+            own.value[i] = variance * result.value
+            own.slope[i] = variance * result.slope
+            own.by_shape[i] = variance * result.by_shape
+    else:
+        for i in range(size):
+            own.value[i] = variance * profile(own.value[i], shape).value
+
+
+cdef void by_lengthscales(
+    Program program, Node* node, Tile tile, const double* by_r2, double* out
+) noexcept nogil:
+    cdef Py_ssize_t a, i, block, v
+    cdef Axis axis
+    cdef vec[VECTORS] sums
+    cdef vec gap
+    cdef double x
+    for a in range(node.axis_count):
+        axis = program.axes[node.first_axis + a]
+        for v in range(VECTORS):
+            sums[v] = splat(0)
+        for block in range(tile.blocks):
+            for i in range(tile.rows.start, tile.rows.stop):
+                x = row_of(program, tile, i)[axis.coordinate * LANES]
+                for v in range(VECTORS):
+                    gap = lanes_of(program, tile, block, axis.coordinate)[v] - x
+                    sums[v] += entries(by_r2, tile, i, block)[v] * gap * gap
+        out[axis.lengthscale] -= 2.0 * total(sums[0] + sums[1] + sums[2]) * axis.scale * axis.scale
+
+
+cdef void stationary_by_rows(
+    Program program, Node* node, Tile tile, const double* by_r2, double* out
+) noexcept nogil:
+    cdef Py_ssize_t a, i
+    cdef Axis axis
+    for i in range(tile.rows.start, tile.rows.stop):
+        for a in range(node.axis_count):
+            axis = program.axes[node.first_axis + a]
+            out[i * program.features + axis.feature] -= 2.0 * axis.scale * axis.scale * moment(
+                program, tile, by_r2, i, axis.feature,
+                row_of(program, tile, i)[axis.feature * LANES],
+            )
+
+
+cdef inline double moment(
+    Program program, Tile tile, const double* weights, Py_ssize_t i, Py_ssize_t feature,
+    double origin,
+) noexcept nogil:
+    """Σ weight · (lane - origin) along row i."""
+    cdef Py_ssize_t block, v
+    cdef vec[VECTORS] sums
+    for v in range(VECTORS):
+        sums[v] = splat(0)
+    for block in range(tile.blocks):
+        for v in range(VECTORS):
+            sums[v] += entries(weights, tile, i, block)[v] * (
+                lanes_of(program, tile, block, feature)[v] - origin
+            )
+    return total(sums[0] + sums[1] + sums[2])
+
+
+cdef void contract_periodic(
+    Program program, Node* node, Tile tile, const double* by_r2, Gradients out
+) noexcept nogil:
+    """Each feature adds (2 - 2 cos θ) / lengthscale² to r2, with θ = 2π (x - x') / period."""
+    cdef Py_ssize_t pair, i, block, v
+    cdef Axis axis
+    cdef const double* row
+    cdef vec term, by_row, by_period
+    cdef double factor
+    for pair in range(node.axis_count // 2):
+        axis = program.axes[node.first_axis + 2 * pair]
+        factor = 4.0 * M_PI * axis.scale * axis.scale / program.values[node.last - 1]
+        by_period = splat(0)
+        for i in range(tile.rows.start, tile.rows.stop):
+            row, by_row = row_of(program, tile, i), splat(0)
+            for block in range(tile.blocks):
+                for v in range(VECTORS):
+                    term = entries(by_r2, tile, i, block)[v] * (  # · sin θ
+                        row[(axis.coordinate + 1) * LANES]
+                        * lanes_of(program, tile, block, axis.coordinate)[v]
+                        - row[axis.coordinate * LANES]
+                        * lanes_of(program, tile, block, axis.coordinate + 1)[v]
+                    )
+                    by_row += term
+                    by_period += term * (
+                        lanes_of(program, tile, block, axis.feature)[v] - row[axis.feature * LANES]
+                    )
+            if out.rows != NULL:
+                out.rows[i * program.features + axis.feature] += factor * total(by_row)
+        if out.parameters != NULL:
+            out.parameters[node.last - 1] += factor * total(by_period)
+
+
+# Polynomials, of which Constant and Linear are degrees 0 and 1
+
+cdef void polynomial(
+    Program program, Node* node, Tile tile, Buffers own, double variance, double offset
+) noexcept nogil:
+    cdef Py_ssize_t i, _power
+    measure(INNER_PRODUCT, program, node, tile, own.by_shape)
+    for i in range(tile.size):
+        own.value[i], own.slope[i] = variance, 0.0
+    for _power in range(node.order):
+        for i in range(tile.size):
+            own.slope[i] = node.order * own.value[i]
+            own.value[i] *= own.by_shape[i] + offset
+
+
+cdef void contract_polynomial(
+    Program program, Node* node, Tile tile, const double* by_product, Gradients out
+) noexcept nogil:
+    cdef Py_ssize_t i, a, feature
+    cdef vec sums = splat(0)
+    if out.parameters != NULL and node.last > node.first:
+        for i in range(tile.size // LANES * VECTORS):
+            sums += vectors(by_product)[i]
+        out.parameters[node.first] += program.values[node.first] * total(sums)
+    if out.rows != NULL:
+        for i in range(tile.rows.start, tile.rows.stop):
+            for a in range(node.axis_count):
+                feature = program.axes[node.first_axis + a].feature
+                out.rows[i * program.features + feature] += moment(
+                    program, tile, by_product, i, feature, 0.0
+                )
+
+
+# Brownian motion
+
+cdef void brownian(
+    Program program, Node* node, Tile tile, double* out, double variance
+) noexcept nogil:
+    cdef Py_ssize_t i, block, a, j, feature
+    cdef const double* lanes
+    cdef double[LANES] product
+    cdef double x
+    for i in range(tile.rows.start, tile.rows.stop):
+        for block in range(tile.blocks):
+            for j in range(LANES):
+                product[j] = variance
+            for a in range(node.axis_count):
+                feature = program.axes[node.first_axis + a].feature
+                x = row_of(program, tile, i)[feature * LANES]
+                lanes = <double*>lanes_of(program, tile, block, feature)
+                for j in range(LANES):
+                    product[j] *= min(x, lanes[j])
+            memcpy(entries(out, tile, i, block), product, sizeof(product))
+
+
+cdef void brownian_by_rows(
+    Program program, Node* node, Tile tile, const double* weights, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, j, a, b
+    cdef Axis* axes = program.axes + node.first_axis
+    cdef const double* row
+    cdef const double* lane
+    cdef double term, x, other
+    for i in range(tile.rows.start, tile.rows.stop):
+        row = row_of(program, tile, i)
+        for j in range(tile.blocks * LANES):
+            lane = tile.lanes + place(j, program.coordinates)
+            for a in range(node.axis_count):
+                term = program.values[node.last] * (<double*>entries(weights, tile, i, 0))[j]
+                for b in range(node.axis_count):
+                    x, other = row[axes[b].feature * LANES], lane[axes[b].feature * LANES]
+                    # At the kink, the average of the two one-sided slopes.
+                    term *= min(x, other) if b != a else (x < other) + 0.5 * (x == other)
+                out[i * program.features + axes[a].feature] += term
+
+
+# Kernels written in Python
+
+cdef object unpack(Program program, Node* node, Points points):
+    """The points' active features, as a matrix."""
+    cdef Py_ssize_t i, a
+    result = arrays.matrix(points.stop - points.start, node.axis_count)
+    cdef double* out = arrays.data(result)
+    for i in range(points.start, points.stop):
+        for a in range(node.axis_count):
+            out[(i - points.start) * node.axis_count + a] = points.data[
+                place(i, program.coordinates) + program.axes[node.first_axis + a].feature * LANES
+            ]
+    return result
+
+
+cdef tuple callback_arguments(Program program, Node* node, Tile tile):
+    return (
+        program.parameters[node.first:node.last],
+        unpack(program, node, tile.rows),
+        unpack(program, node, Points(tile.lanes, 0, tile.blocks * LANES)),
+    )
+
+
+cdef int evaluate_in_python(Program program, Node* node, Tile tile, double* out) except -1:
+    callback = program.description[node - program.nodes].callback
+    block = callback._evaluate(*callback_arguments(program, node, tile))
+    cdef const double* values = arrays.vector_data(block, tile.size)
+    cdef Py_ssize_t i
+    for i in range(tile.size):
+        out[i] = program.values[node.last] * values[i]
+    return 0
+
+
+cdef int contract_in_python(
+    Program program, Node* node, Tile tile, const double* weights, Gradients out
+) except -1:
+    cdef Py_ssize_t i
+    callback = program.description[node - program.nodes].callback
+    if out.rows != NULL:
+        raise NotImplementedError(
+            f"{type(callback).__name__} runs Python code and has no derivative by its inputs; "
+            "the compiled kernels, such as RBF and Matern52, have"
+        )
+    block = arrays.matrix(tile.rows.stop - tile.rows.start, tile.blocks * LANES)
+    memcpy(arrays.data(block), weights, tile.size * sizeof(double))
+    gradient = callback._contract(*callback_arguments(program, node, tile), block)
+    for i in range(node.first, node.last):
+        out.parameters[i] += program.values[node.last] * gradient[i - node.first]
+    return 0

@@ -1,0 +1,57 @@
+# Built once.
+common = ['arrays', 'basis', 'blas', 'cpu', 'jobs', 'regression']
+
+# Built once for each instruction set, into a folder named after it.
+vectorised = []
+foreach file : run_command('sh', '-c', 'ls *.pyx', check: true).stdout().split()
+  if file.split('.')[0] not in common
+    vectorised += file.split('.')[0]
+  endif
+endforeach
+
+levels = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  levels += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma', '-mprefer-vector-width=512'],
+  }
+endif
+
+# These let loops vectorise, yet keep NaN and infinity meaningful, as -ffast-math would not.
+c_args = ['-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fno-strict-aliasing']
+c_args += '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION'
+# The register loops unroll, and the profiles vectorise, only once they are inlined.
+c_args += '-DCYTHON_INLINE=inline __attribute__((always_inline))'
+
+checks = get_option('boundscheck') ? 'True' : 'False'
+directives = 'cdivision=True,wraparound=False,boundscheck=' + checks
+cython = find_program('cython')
+numpy = dependency('numpy')
+
+foreach name : common + vectorised
+  source = custom_target(
+    input: name + '.pyx',
+    output: name + '.c',
+    depfile: name + '.c.dep',
+    command: [cython, '-3', '-M', '-X', directives, '@INPUT@', '-o', '@OUTPUT@'],
+  )
+  foreach level, flags : name in common ? {'': []} : levels
+    if level == '' or level in get_option('simd')
+      py.extension_module(
+        name,
+        source,
+        c_args: c_args + flags,
+        dependencies: numpy,
+        build_subdir: level,
+        subdir: 'fastgp/_core' / level,
+        install: true,
+      )
+    endif
+  endforeach
+  stub = name + '.pyi'
+  if import('fs').exists(stub)
+    py.install_sources(stub, subdir: 'fastgp/_core')
+  endif
+endforeach
+
+py.install_sources('__init__.py', 'blas_threads.py', 'prediction.py', subdir: 'fastgp/_core')

@@ -1,0 +1,13 @@
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastgp._core.conditional import Conditional
+from fastgp._core.prediction import Prediction
+
+class Predictor:
+    def __init__(self, conditionals: tuple[Conditional, ...], output_axis: bool) -> None: ...
+    def predict(self, X: ArrayLike, *, include_noise: bool = False) -> Prediction: ...
+    def predict_mean(self, X: ArrayLike) -> Any: ...
+
+def predict(gp: Predictor, X: ArrayLike, *, include_noise: bool = False) -> Prediction: ...

@@ -1,0 +1,10 @@
+from fastgp._checks import Array
+
+class Regression:
+    upper: Array
+    root: Array
+    coefficients: Array
+    columns: Array
+    misfit: float
+    log_determinant: float
+    def __init__(self, columns: Array, whitened: Array, precision: Array) -> None: ...
