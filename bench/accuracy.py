@@ -130,7 +130,7 @@ def run(lib, data):
             for part in parts:
                 try:
                     scores = process.submit(measure, lib, *part).result()
-                except Exception as error:  # noqa: BLE001 - any failure to fit is a result
+                except Exception as error:
                     print(f"{lib} failed on {name}: {error!r}", file=sys.stderr)
                     scores = [np.nan] * 3
                 rows.append([float(s) if np.isfinite(s) else None for s in scores])

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fastgp._core.arrays import finite_copy
+
 Array: TypeAlias = NDArray[np.float64]
 Names: TypeAlias = tuple[Hashable, ...] | None
 
@@ -25,7 +27,9 @@ _FILL = "Drop or fill in such values."
 
 def real_array(value: Any, name: str) -> Array:
     """A fresh, native, C-contiguous, finite float64 copy of `value`, of any shape."""
-    if type(value) is not np.ndarray and hasattr(value, "columns"):
+    if (copy := finite_copy(value)) is not None:
+        return copy
+    if not isinstance(value, np.ndarray) and hasattr(value, "columns"):
         return _from_frame(value, _distinct(tuple(value.columns), name), name)
     return _finite(_convert(value, name), name)
 
@@ -182,6 +186,21 @@ def frozen(array: _AnyArray) -> _AnyArray:
     return array
 
 
+class _Named(np.ndarray):
+    """An array that remembers a frame's column names. Arrays derived from it forget them."""
+
+    columns: tuple[Hashable, ...]
+
+
+def with_names(X: Array, names: Names) -> Array:
+    """A view of `X` that these checks take for a frame, if there are names."""
+    if names is None:
+        return X
+    view = X.view(_Named)
+    view.columns = names
+    return view
+
+
 def _has_axes(value: Any) -> bool:
     return bool(getattr(value, "ndim", 0))
 
@@ -217,6 +236,8 @@ def _by_name(X: Any, names: tuple[Hashable, ...], name: str) -> Array | None:
             f"trained on {list(names)}. Add or rename them, or pass an array in training order."
         )
     _distinct(tuple(label for label in labels if label in wanted), name)
+    if isinstance(X, _Named):
+        return real_array(X[:, [labels.index(label) for label in names]], name)
     if is_frame:
         return _from_frame(X, names, name)
     row: Array = _from_frame({label: [X.loc[label]] for label in names}, names, name)[0]

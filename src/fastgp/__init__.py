@@ -1,0 +1,36 @@
+"""Gaussian process regression, exact and fast."""
+
+from fastgp import kernels, reference, solvers
+from fastgp._core.prediction import Prediction
+from fastgp._core.predictor import predict
+from fastgp._warnings import ConvergenceWarning, NumericalWarning
+from fastgp.config import show_config
+from fastgp.constraints import Bounded, Fixed
+from fastgp.fitting.fit import fit
+from fastgp.fitting.likelihood import MarginalLikelihood
+from fastgp.gaussian import Gaussian
+from fastgp.kernels._evaluation import squared_distances
+from fastgp.means import Trend
+from fastgp.posterior import Posterior, condition
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bounded",
+    "ConvergenceWarning",
+    "Fixed",
+    "Gaussian",
+    "MarginalLikelihood",
+    "NumericalWarning",
+    "Posterior",
+    "Prediction",
+    "Trend",
+    "condition",
+    "fit",
+    "kernels",
+    "predict",
+    "reference",
+    "show_config",
+    "solvers",
+    "squared_distances",
+]

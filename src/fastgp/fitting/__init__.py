@@ -1,0 +1,1 @@
+"""Learning hyperparameters: the likelihood, and its optimisation."""

@@ -1,0 +1,188 @@
+"""The exact posterior and evidence of y = m(x) + φ(x)ᵀβ + f(x) + noise, for any solver.
+
+φ holds the kernel's finite-rank terms and the trend; f has the rest of the kernel. With
+A = cov(f + noise), the solver factorises A, and β is a least-squares problem in A's metric
+(Rasmussen & Williams, sections 2.2 and 2.7).
+"""
+
+import math
+import warnings
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgp._checks import Array
+from fastgp._core.arrays import filled
+from fastgp._core.basis import Basis
+from fastgp._core.conditional import Conditional
+from fastgp._core.matrices import diagonal
+from fastgp._core.regression import Regression
+from fastgp._data import Data
+from fastgp._memory import require_memory
+from fastgp._warnings import NumericalWarning
+from fastgp.kernels import Kernel
+from fastgp.kernels._split import split
+from fastgp.means import Mean, Trend, TrendBasis, known_mean
+from fastgp.solvers import Solver, WeightSpace
+from fastgp.solvers._base import WORST_CONDITION, Factor
+from fastgp.solvers._choice import choose
+from fastgp.solvers._weight_space import NoiseFactor
+
+_LOG_2PI = math.log(2 * math.pi)
+_NO_TREND = TrendBasis([], None, 0.0)
+
+
+class Model(NamedTuple):
+    """The prior and the noise of the outputs that share a kernel."""
+
+    kernel: Kernel
+    noise_variance: float
+    mean: Mean
+    solver: Solver | None
+
+
+class Problem:
+    """What stays the same while the hyperparameters' values change."""
+
+    def __init__(self, data: Data, model: Model, gradients: bool = False) -> None:
+        rows, features = data.X.shape
+        self.data, self.model = data, model
+        in_weight_space = type(model.solver) is WeightSpace
+        self.split = split(model.kernel, 10**6 if in_weight_space else rows, features, data.names)
+        program = self.split.program
+        self.solver = choose(model.solver, program, data.X)
+        if program is not None:
+            program.check_domain(data.X, "X")
+            self.solver = self.solver._frozen(program, data.X)
+            self._factoriser = self.solver._prepare(program, data.X, gradients)
+
+        self.trend, self.basis = _NO_TREND, self.split.basis
+        if isinstance(model.mean, Trend):
+            self.trend = model.mean._on(data.X, data.names)
+            self.basis = Basis(self.split.terms + self.trend.terms, self.trend.function, features)
+        if self.basis.size:
+            require_memory(
+                40 * (rows + self.basis.size) * self.basis.size,
+                f"A model with {self.basis.size:,} explicit features on {rows:,} points",
+                "Use fewer features or fewer rows.",
+            )
+        self.columns = self.columns_for(data.outputs)
+
+    def columns_for(self, outputs: Array) -> Array:
+        """The basis functions and then the outputs less their known mean, (p + k, n)."""
+        mean, X = self.model.mean, self.data.X
+        if callable(mean):
+            outputs = outputs - known_mean(mean, X.copy())
+        elif isinstance(mean, float) and mean:
+            outputs = outputs - mean
+        return np.concatenate((self.basis(X), outputs)) if self.basis.size else outputs
+
+    def noise(self, variance: float) -> Array:
+        """Each observation's noise variance, (n,)."""
+        known = self.data.known_variance
+        return filled(len(self.data.X), variance) if known is None else known + variance
+
+    def factorise(self, values: Array, noise_variance: float) -> Factor | None:
+        """The factor of A at these hyperparameters, or None if A is too near singular."""
+        program, noise = self.split.program, self.noise(noise_variance)
+        if program is None:
+            return NoiseFactor(noise, len(values)) if noise.min() > 0 else None
+        if values is not program.parameters:
+            program = program.with_values(values)
+        return self._factoriser(program, noise)
+
+    def solve(self) -> "Solution":
+        """The model as given, with the least jitter that makes A safe to factorise."""
+        values, noise_variance = self.split.values, self.model.noise_variance
+        if factor := self.factorise(values, noise_variance):
+            return Solution(self, factor, values, self.columns)
+        scale = self._prior_scale()
+        for jitter in scale / WORST_CONDITION * 10.0 ** np.arange(9):
+            if factor := self.factorise(values, noise_variance + jitter):
+                solution = Solution(self, factor, values, self.columns, float(jitter))
+                solution.warn_if_jitter_matters()
+                return solution
+        raise ValueError(
+            f"kernel does not give a positive definite matrix on X, even with {jitter:.3g} added "
+            "to the diagonal. If it is a Custom kernel, check that it is a valid covariance."
+        )
+
+    def _prior_scale(self) -> float:
+        scale = 0.0
+        if self.split.program is not None:
+            scale = float(diagonal(self.split.program, self.data.X).mean())
+        if not math.isfinite(scale):
+            raise ValueError("kernel overflows on X. Rescale X, or lower the kernel's variance.")
+        return scale if scale > 0 else _spread(self.columns[self.basis.size :]) ** 2
+
+
+class Solution:
+    """A problem solved at one setting of its hyperparameters."""
+
+    def __init__(
+        self, problem: Problem, factor: Factor, values: Array, columns: Array, jitter: float = 0.0
+    ) -> None:
+        self.problem, self.factor, self.jitter = problem, factor, jitter
+        self.outputs = len(columns) - problem.basis.size
+        self._precision = precision = problem.split.precision(values)
+        flat = len(problem.trend.terms)
+        log_determinant = factor.log_determinant - problem.trend.log_determinant
+        if len(precision):
+            log_determinant -= 2 * float(np.log(precision).sum())
+        if flat:
+            precision = np.concatenate((precision, filled(flat, 0.0)))
+        self.regression = Regression(columns, factor.whiten(columns), precision)
+        log_determinant += self.regression.log_determinant
+        self.log_likelihood = -0.5 * (
+            self.regression.misfit
+            + self.outputs * (log_determinant + (columns.shape[1] - flat) * _LOG_2PI)
+        )
+
+    def conditional(self) -> Conditional:
+        """The compiled predictor."""
+        mean = self.problem.model.mean
+        return Conditional(
+            self.factor.kriging(self.regression.columns),
+            self.problem.basis,
+            self.regression,
+            self.outputs,
+            partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0,
+            self.problem.model.noise_variance,
+        )
+
+    def gradient(self) -> tuple[Array, float]:
+        """Of the log likelihood: by the log of each kernel value, and by the noise variance."""
+        regression, outputs, proper = self.regression, self.outputs, len(self._precision)
+        columns = regression.columns
+        if outputs > 1:  # each output has its own ln det RᵀR
+            columns = np.concatenate((columns[:outputs], math.sqrt(outputs) * columns[outputs:]))
+        by_values, by_noise = self.factor.gradient(columns, outputs)
+        if proper:
+            mean = regression.coefficients[:proper] * self._precision[:, None]
+            root = regression.root[:proper] * self._precision[:, None]
+            excess = (mean * mean).sum(axis=1) + outputs * ((root * root).sum(axis=1) - 1)
+            by_values += 0.5 * np.einsum("j,jv", excess, self.problem.split.powers)
+        return by_values, by_noise
+
+    def warn_if_jitter_matters(self) -> None:
+        """Jitter acts as noise, which moves the mean off the data by jitter · A⁻¹(y - Φβ)."""
+        problem = self.problem
+        solved = self.factor.solve(self.regression.columns[: self.outputs])
+        miss = self.jitter * np.abs(solved)
+        spread = np.array([[_spread(y)] for y in problem.columns[problem.basis.size :]])
+        tolerated = 1e-4 * spread + np.sqrt(problem.noise(problem.model.noise_variance))
+        if np.any(miss > tolerated):
+            warnings.warn(
+                f"The covariance matrix is nearly singular, and with the jitter of "
+                f"{self.jitter:.3g} that it needs, the mean misses y by up to {miss.max():.3g} "
+                f"(row {miss.max(axis=0).argmax()}). The data may have conflicting repeats or be "
+                "rougher than the kernel: raise noise_variance, or shorten the lengthscale.",
+                NumericalWarning,
+                stacklevel=5,
+            )
+
+
+def _spread(values: Array) -> float:
+    """A positive size for some observations."""
+    return float(max(values.std(), 1e-8 * np.abs(values).max())) or 1.0

@@ -1,0 +1,35 @@
+"""Covariance functions. Each takes `variance=` and `active_dims=`, and combines with + and *."""
+
+from fastgp.kernels._base import Constant, Kernel, Product, Sum
+from fastgp.kernels._brownian import Brownian
+from fastgp.kernels._custom import Custom
+from fastgp.kernels._features import Features
+from fastgp.kernels._neural import NeuralNetwork
+from fastgp.kernels._polynomial import Linear, Polynomial
+from fastgp.kernels._stationary import (
+    RBF,
+    Matern12,
+    Matern32,
+    Matern52,
+    Periodic,
+    RationalQuadratic,
+)
+
+__all__ = [
+    "RBF",
+    "Brownian",
+    "Constant",
+    "Custom",
+    "Features",
+    "Kernel",
+    "Linear",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "NeuralNetwork",
+    "Periodic",
+    "Polynomial",
+    "Product",
+    "RationalQuadratic",
+    "Sum",
+]

@@ -1,0 +1,84 @@
+"""The forms in which a kernel reaches the core, and whole matrices from users' points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgp._checks import Array, Names, query_inputs, training_inputs
+from fastgp._core.matrices import diagonal, pairwise
+from fastgp._core.program import Kind, Program
+from fastgp._memory import require_memory
+
+Compiler: TypeAlias = Callable[[int, Names], Program]
+# A basis function: factors (feature, centre, scale), or None for a column that Python computes.
+Term: TypeAlias = tuple[tuple[int, float, float], ...] | None
+
+
+class Instruction(NamedTuple):
+    """One node of a compiled expression."""
+
+    kind: Kind
+    features: tuple[int, ...] = ()
+    values: range = range(0)  # lengthscales, then any shape parameter, then the variance
+    lengthscales: int = 0
+    order: int = 0
+    operands: tuple[int, int] = (0, 0)
+    callback: Any = None  # for Kind.PYTHON: an object with `_evaluate` and `_contract`
+
+
+class Feature(NamedTuple):
+    """A monomial φ, whose weight has the prior variance exp(log_factor) · Π values[i] ** power."""
+
+    monomial: tuple[int, ...]
+    log_factor: float
+    powers: dict[int, int]
+
+    @staticmethod
+    def product(factors: Iterable[Feature]) -> Feature:
+        """The product of features that belong to different kernels."""
+        monomials, log_factors, powers = zip(*factors, strict=True)
+        merged = {index: power for each in powers for index, power in each.items()}
+        return Feature(sum(monomials, ()), sum(log_factors), merged)
+
+
+def covariance(
+    compiler: Compiler, X1: ArrayLike, X2: ArrayLike | None, distances: bool = False
+) -> Array:
+    """The matrix between two sets of unchecked points."""
+    first, names = _points(X1, "X1")
+    program = compiler(first.shape[1], names)
+    program.check_domain(first, "X1")
+    second = first
+    if X2 is not None:
+        second, _ = query_inputs(X2, first.shape[1], names, "X2")
+        program.check_domain(second, "X2")
+    require_memory(8 * len(first) * len(second), "This matrix", "Compute it in blocks of rows.")
+    return pairwise(program, first, second, distances)
+
+
+def variance(compiler: Compiler, X: ArrayLike) -> Array:
+    """The diagonal at unchecked points."""
+    points, names = _points(X, "X")
+    program = compiler(points.shape[1], names)
+    program.check_domain(points, "X")
+    return diagonal(program, points)
+
+
+def squared_distances(X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
+    """The squared Euclidean distances, (n, m), between X1, (n, d), and X2, (m, d), or X1 itself."""
+    return covariance(_euclidean, X1, X2, distances=True)
+
+
+def _euclidean(features: int, names: Names) -> Program:
+    metric = Instruction(Kind.RBF, tuple(range(features)), range(2), lengthscales=1)
+    return Program((metric,), np.ones(2), features)
+
+
+def _points(X: ArrayLike, name: str) -> tuple[Array, Names]:
+    if isinstance(X, np.ndarray) and X.ndim == 2 and not len(X) and X.shape[1]:
+        return np.empty(X.shape), None
+    return training_inputs(X, name)

@@ -1,0 +1,166 @@
+"""`condition`, and the posterior that it returns, in the user's shapes and names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastgp._checks import Array, frozen, query_inputs, with_names
+from fastgp._core.predictor import Predictor
+from fastgp._data import Data
+from fastgp.constraints import Given, hyperparameter, value_of
+from fastgp.inference import Model, Problem, Solution
+from fastgp.kernels import Kernel
+from fastgp.kernels._base import checked_kernel
+from fastgp.means import Mean, checked_mean
+from fastgp.solvers import Solver
+
+
+class Posterior(Predictor):
+    """A Gaussian process given data. Make one with `fit` or `condition`.
+
+    It is immutable, pickles, and can be shared between threads.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_separate", "_solutions")
+
+    def __init__(self, data: Data, solutions: Sequence[Solution], separate: bool) -> None:
+        """`separate` says that each output has a model, and so a solution, of its own."""
+        super().__init__(tuple([each.conditional() for each in solutions]), data.y.ndim == 2)
+        self._data, self._solutions, self._separate = data, solutions, separate
+
+    @property
+    def X(self) -> Array:
+        """The training inputs, (n, d), read-only. They keep a frame's names in `.columns`."""
+        return with_names(frozen(self._data.X).view(), self._data.names)
+
+    @property
+    def y(self) -> Array:
+        """The observations, (n,) or (n, k), read-only."""
+        return frozen(self._data.y).view()
+
+    @property
+    def known_variance(self) -> Array | None:
+        """Each observation's known variance, or None."""
+        known = self._data.known_variance
+        return None if known is None else frozen(known).view()
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel, or a tuple of k for outputs that have their own."""
+        return self._each([solution.problem.model.kernel for solution in self._solutions])
+
+    @property
+    def noise_variance(self) -> Any:
+        """The noise variance as a float, or a tuple of k."""
+        return self._each([solution.problem.model.noise_variance for solution in self._solutions])
+
+    @property
+    def mean(self) -> Any:
+        """The prior mean, or a tuple of k."""
+        return self._each([solution.problem.model.mean for solution in self._solutions])
+
+    @property
+    def solver(self) -> Any:
+        """The solver that was used, or a tuple of k if the outputs' differ."""
+        solvers = tuple(solution.problem.solver for solution in self._solutions)
+        return solvers[0] if all(solver == solvers[0] for solver in solvers) else solvers
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """The log evidence, summed over the outputs. With a `Trend` it is the restricted one."""
+        return sum(solution.log_likelihood for solution in self._solutions)
+
+    @property
+    def jitter(self) -> float:
+        """What was added to the diagonal to make it factorise: the most, over the outputs."""
+        return max(solution.jitter for solution in self._solutions)
+
+    def __repr__(self) -> str:
+        rows, features = self._data.X.shape
+        lines = [f"Posterior on {rows:,} point(s) in {features} feature(s)"]
+        if self._data.names:
+            lines.append(f"  features: {', '.join(map(str, self._data.names))}")
+        for index, solution in enumerate(self._solutions):
+            model = solution.problem.model
+            lines += [f"  output {index}:"] * self._separate
+            facts = {
+                "kernel": model.kernel,
+                "noise_variance": f"{model.noise_variance:.4g}",
+                "mean": getattr(model.mean, "__name__", model.mean),
+                "solver": solution.problem.solver,
+                "log_marginal_likelihood": f"{solution.log_likelihood:.6g}",
+            } | ({"jitter": f"{solution.jitter:.3g}"} if solution.jitter else {})
+            lines += [f"{'  ' * (1 + self._separate)}{name}: {x}" for name, x in facts.items()]
+        return "\n".join(lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The factor's layout suits one processor, so the receiver conditions afresh.
+        models = [solution.problem.model for solution in self._solutions]
+        return solve, (self._data, models, self._separate)
+
+    def _each(self, values: list[Any]) -> Any:
+        return tuple(values) if self._separate else values[0]
+
+    def _query(self, X: ArrayLike) -> tuple[Array, tuple[int, ...]]:
+        return query_inputs(X, self._data.X.shape[1], self._data.names)
+
+
+def condition(
+    X: ArrayLike,
+    y: ArrayLike,
+    kernel: Kernel | Sequence[Kernel],
+    *,
+    noise_variance: Given | Sequence[Given] = 0.0,
+    known_variance: ArrayLike | None = None,
+    mean: Mean | Sequence[Mean] = 0.0,
+    solver: Solver | Sequence[Solver] | None = None,
+) -> Posterior:
+    """The posterior of a Gaussian process, with the hyperparameters as given.
+
+    X is (n, d), or (n,) for one feature. y is (n,), or (n, k) for k independent outputs, which
+    may each have their own kernel, noise_variance and mean, in k-tuples. `known_variance`, (n,),
+    is added to `noise_variance` for each observation. `mean` is a number, a function from (m, d)
+    to (m,), or a `Trend`. `solver=None` picks the fastest exact solver.
+    """
+    data = Data.checked(X, y, known_variance)
+    arguments = {"kernel": kernel, "noise_variance": noise_variance, "mean": mean, "solver": solver}
+    if data.y.ndim == 2 and (data.outputs_differ or any(map(_is_several, arguments.values()))):
+        return solve(data, [_model(*each) for each in per_output(data, arguments)], separate=True)
+    return solve(data, [_model(kernel, noise_variance, mean, solver)], separate=False)
+
+
+def solve(data: Data, models: Sequence[Model], separate: bool) -> Posterior:
+    """The posterior of checked data, under one model or one for each output."""
+    solutions = []
+    for index, model in enumerate(models):
+        solutions.append(Problem(data.column(index) if separate else data, model).solve())
+    return Posterior(data, solutions, separate)
+
+
+def per_output(data: Data, arguments: dict[str, Any]) -> list[tuple[Any, ...]]:
+    """The arguments for each output, from ones that are shared or are k-tuples."""
+    outputs = data.y.shape[1]
+    for name, value in arguments.items():
+        if _is_several(value) and len(value) != outputs:
+            advice = " For one per observation, use known_variance." * (name == "noise_variance")
+            raise ValueError(f"{name} has {len(value)} items, but y has {outputs} outputs.{advice}")
+    return [
+        tuple(x[i] if _is_several(x) else x for x in arguments.values()) for i in range(outputs)
+    ]
+
+
+def _is_several(value: object) -> bool:
+    return isinstance(value, tuple | list)
+
+
+def _model(kernel: Any, noise_variance: Any, mean: Any, solver: Any) -> Model:
+    noise = float(value_of(checked_noise(noise_variance)))
+    return Model(checked_kernel(kernel), noise, checked_mean(mean), solver)
+
+
+def checked_noise(noise_variance: Given) -> Any:
+    """The argument, if it is one variance, constrained or not."""
+    if noise_variance is None:
+        raise TypeError("noise_variance must be a number, not None. Only `fit` can choose it.")
+    return hyperparameter(noise_variance, "noise_variance", zero=True)

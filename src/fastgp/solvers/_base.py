@@ -1,0 +1,67 @@
+"""What a solver is: a way to factorise A = K + noise, and what inference asks of the factor.
+
+Columns are stored one per row, as (count, n).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+from fastgp._checks import Array
+from fastgp._core.kriging import Kriging
+from fastgp._core.program import Program
+
+WORST_CONDITION = 1e12  # of max Aᵢᵢ(A⁻¹)ᵢᵢ; beyond it, a factorisation that succeeds is rubbish
+
+
+class Factor(ABC):
+    """A factorised covariance matrix A. The methods that are not abstract are optional."""
+
+    log_determinant: float
+
+    @abstractmethod
+    def whiten(self, columns: Array) -> Array:
+        """Columns, of any length, whose inner products are bᵢᵀA⁻¹bⱼ."""
+
+    @abstractmethod
+    def solve(self, columns: Array) -> Array:
+        """A⁻¹b for each column b."""
+
+    @abstractmethod
+    def kriging(self, columns: Array) -> Kriging:
+        """The compiled predictor of each column."""
+
+    @abstractmethod
+    def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
+        """The gradient of -½ Σ bᵀA⁻¹b - ½ outputs · ln det A.
+
+        It is by the logarithm of each of the program's values, and by the noise variance.
+        """
+
+    def covariance(self, X: Array) -> Array:
+        """k(X, X) - kᵀA⁻¹k between the rows of X, as a new symmetric matrix."""
+        raise NotImplementedError
+
+    def inverse_diagonal(self) -> Array:
+        """The diagonal of A⁻¹."""
+        raise NotImplementedError
+
+
+# From a program and each observation's noise, to the factor, or None if A is too near singular.
+Factoriser: TypeAlias = Callable[[Program, Array], Factor | None]
+
+
+class Solver(ABC):
+    """How to condition. Pass one as `solver=`."""
+
+    def _frozen(self, program: Program, X: Array) -> "Solver":
+        """This solver with its choices made, so that other hyperparameters would not move them."""
+        return self
+
+    @abstractmethod
+    def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
+        """Refuses what it cannot serve or fit in memory, and does what depends on X alone.
+
+        The factoriser is then called with this program under other values, and is asked for
+        gradients only if `gradients` says so.
+        """

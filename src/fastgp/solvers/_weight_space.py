@@ -1,0 +1,49 @@
+"""The solver for kernels of finite rank, where only the noise is left in the matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgp._checks import Array
+from fastgp._core.kriging import Kriging
+from fastgp._core.program import Program
+from fastgp.solvers._base import Factor, Factoriser, Solver
+
+
+@dataclass(frozen=True)
+class WeightSpace(Solver):
+    """Exact, for a kernel of p features: O(np²) time and O(np) memory."""
+
+    def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
+        raise NotImplementedError(
+            "WeightSpace serves kernels of finite rank alone: Constant, Linear, Polynomial and "
+            "their sums and products. Use Dense."
+        )
+
+
+class NoiseFactor(Factor):
+    """A diagonal A, for a kernel with this many hyperparameters."""
+
+    def __init__(self, noise: Array, values: int) -> None:
+        self._noise, self._values = noise, values
+        self.log_determinant = float(np.log(noise).sum())
+
+    def whiten(self, columns: Array) -> Array:
+        return columns / np.sqrt(self._noise)
+
+    def solve(self, columns: Array) -> Array:
+        return columns / self._noise
+
+    def kriging(self, columns: Array) -> Kriging:
+        return Kriging()
+
+    def covariance(self, X: Array) -> Array:
+        return np.zeros((len(X), len(X)))
+
+    def inverse_diagonal(self) -> Array:
+        return 1 / self._noise
+
+    def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
+        solved = self.solve(columns)
+        by_noise = np.einsum("ij,ij", solved, solved) - outputs * (1 / self._noise).sum()
+        return np.zeros(self._values), 0.5 * float(by_noise)

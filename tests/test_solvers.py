@@ -1,0 +1,90 @@
+"""One suite for every solver: set up to be exact, each must agree with the reference."""
+
+import pickle
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import assert_same_posterior, central_differences, sample_data
+
+import fastgp
+from fastgp import MarginalLikelihood, Trend, reference, solvers
+from fastgp import kernels as k
+
+COMPOSITE = k.Matern32([0.3, 0.5]) + 0.5 * k.Matern12(0.9) * k.RBF(2.0) + k.Linear(0.3)
+SERIES = k.Matern52(0.3) + k.Matern32(0.1, 0.2) + k.Matern12(1.0, 0.1) + k.Brownian(0.3) + 0.5
+
+# A solver for the training points, a kernel that it serves, and the number of features.
+# A new solver gets its tests by joining this table.
+SOLVERS = {
+    "dense": (lambda X: solvers.Dense(), COMPOSITE, 2),
+    "cuda": (lambda X: solvers.Dense(device="cuda"), COMPOSITE, 2),
+    "weight_space": (lambda X: solvers.WeightSpace(), k.Polynomial(3, 0.5) + k.Linear(), 2),
+    "state_space": (lambda X: solvers.StateSpace(), SERIES, 1),
+    "vecchia": (lambda X: solvers.Vecchia(neighbors=len(X)), COMPOSITE, 2),
+    "inducing": (lambda X: solvers.Inducing(X), COMPOSITE, 2),
+}
+
+
+def with_intercept(X):
+    return np.column_stack([np.ones(len(X)), X])
+
+
+@pytest.fixture(params=SOLVERS)
+def setting(request):
+    if request.param == "cuda" and not find_spec("cupy"):
+        pytest.skip("needs CuPy and a GPU")
+    return SOLVERS[request.param]
+
+
+@pytest.fixture(params=[(1, False), (14, True), (53, False), (53, True)], ids=str)
+def case(request, setting):
+    """The arguments for fastgp, the reference's posterior, and some queries."""
+    (solver, kernel, features), (rows, trend) = setting, request.param
+    X, y = sample_data(rows, features)
+    shared = {"X": X, "y": y, "kernel": kernel, "noise_variance": 0.05}
+    shared["known_variance"] = X[:, 0] / 7 if trend else None
+    expected = reference.condition(**shared, **{"trend": with_intercept} if trend else {"mean": 2})
+    queries = np.vstack([1.3 * sample_data(31, features, seed=1)[0], X[:1]])
+    return shared | {"mean": Trend(1) if trend else 2.0, "solver": solver(X)}, expected, queries
+
+
+def test_the_posterior_matches_the_reference_and_pickles(case):
+    arguments, expected, queries = case
+    gp = fastgp.condition(**arguments)
+    assert type(arguments["solver"]).__name__ in repr(gp)
+    assert_same_posterior(gp, expected, queries, 1e-7)
+    assert_same_posterior(pickle.loads(pickle.dumps(gp)), expected, queries, 1e-7)
+
+
+def test_the_gradient_matches_finite_differences(case):
+    arguments, expected, _ = case
+    likelihood = MarginalLikelihood(**arguments)
+    assert_allclose(likelihood(likelihood.initial), expected.log_marginal_likelihood, rtol=1e-7)
+    theta = likelihood.initial + 0.2
+    value, gradient = likelihood.value_and_gradient(theta)
+    assert_allclose(value, likelihood.condition(theta).log_marginal_likelihood, rtol=1e-9)
+    assert_allclose(gradient, central_differences(likelihood, theta), rtol=1e-5, atol=1e-6)
+
+
+def test_outputs_share_a_factorisation(setting):
+    solver, kernel, features = setting
+    X, y = sample_data(30, features)
+    Y, model = np.column_stack([y, y**2]), {"noise_variance": 0.05, "mean": Trend(0)}
+    both, *alone = (
+        MarginalLikelihood(X, each, kernel, **model, solver=solver(X)) for each in (Y, *Y.T)
+    )
+    theta = both.initial
+    assert_allclose(
+        both.value_and_gradient(theta)[1],
+        sum(each.value_and_gradient(theta)[1] for each in alone),
+        atol=1e-7,
+    )
+    predictions = np.stack([each.condition(theta).predict(X / 2) for each in alone], axis=-1)
+    assert_allclose(both.condition(theta).predict(X / 2), predictions, atol=1e-9)
+
+
+def test_an_empty_query_gives_empty_results(case):
+    arguments, _, queries = case
+    assert np.shape(fastgp.condition(**arguments).predict(queries[:0])) == (2, 0)
