@@ -9,7 +9,9 @@ from fastgp.constraints import Bounded, Fixed
 from fastgp.fitting.fit import fit
 from fastgp.fitting.likelihood import MarginalLikelihood
 from fastgp.gaussian import Gaussian
+from fastgp.joint import prior
 from fastgp.kernels._evaluation import squared_distances
+from fastgp.linear import linear_regression
 from fastgp.means import Trend
 from fastgp.posterior import Posterior, condition
 
@@ -28,7 +30,9 @@ __all__ = [
     "condition",
     "fit",
     "kernels",
+    "linear_regression",
     "predict",
+    "prior",
     "reference",
     "show_config",
     "solvers",

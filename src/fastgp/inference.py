@@ -19,18 +19,21 @@ from fastgp._core.conditional import Conditional
 from fastgp._core.matrices import diagonal
 from fastgp._core.regression import Regression
 from fastgp._data import Data
+from fastgp._functions import known_mean
 from fastgp._memory import require_memory
 from fastgp._warnings import NumericalWarning
 from fastgp.kernels import Kernel
 from fastgp.kernels._split import split
-from fastgp.means import Mean, Trend, TrendBasis, known_mean
+from fastgp.means import Mean, Trend, TrendBasis
 from fastgp.solvers import Solver, WeightSpace
 from fastgp.solvers._base import WORST_CONDITION, Factor
 from fastgp.solvers._choice import choose
 from fastgp.solvers._weight_space import NoiseFactor
 
 _LOG_2PI = math.log(2 * math.pi)
-_NO_TREND = TrendBasis([], None, 0.0)
+_CHEAP_FEATURES = 64  # beyond this, features are explicit only while they are fewer than the rows
+_MOST_FEATURES = 100_000
+_NO_TREND = TrendBasis([], [], 0.0)
 
 
 class Model(NamedTuple):
@@ -48,8 +51,8 @@ class Problem:
     def __init__(self, data: Data, model: Model, gradients: bool = False) -> None:
         rows, features = data.X.shape
         self.data, self.model = data, model
-        in_weight_space = type(model.solver) is WeightSpace
-        self.split = split(model.kernel, 10**6 if in_weight_space else rows, features, data.names)
+        most = _MOST_FEATURES if type(model.solver) is WeightSpace else max(rows, _CHEAP_FEATURES)
+        self.split = split(model.kernel, data.X, data.names, most)
         program = self.split.program
         self.solver = choose(model.solver, program, data.X)
         if program is not None:
@@ -60,7 +63,11 @@ class Problem:
         self.trend, self.basis = _NO_TREND, self.split.basis
         if isinstance(model.mean, Trend):
             self.trend = model.mean._on(data.X, data.names)
-            self.basis = Basis(self.split.terms + self.trend.terms, self.trend.function, features)
+            self.basis = Basis(
+                self.basis.terms + self.trend.terms,
+                self.basis.functions + self.trend.functions,
+                features,
+            )
         if self.basis.size:
             require_memory(
                 40 * (rows + self.basis.size) * self.basis.size,

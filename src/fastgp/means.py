@@ -9,21 +9,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastgp._checks import Array, Names, real_array, real_number, whole_number
+from fastgp._checks import Array, Names, real_number, whole_number
 from fastgp._columns import ActiveDims, GivenDims, checked_dims, positions
 from fastgp._core.basis import Basis
 from fastgp._core.regression import Regression
+from fastgp._functions import Function, basis_columns
 from fastgp.constraints import show
 from fastgp.kernels._evaluation import Term
-
-Function: TypeAlias = Callable[[Array], Any]
 
 
 class TrendBasis(NamedTuple):
     """A trend's q basis functions H, set up on the training inputs."""
 
     terms: list[Term]
-    function: Callable[[Array], Array] | None  # gives the terms that are None
+    functions: list[Callable[[Array], Array]]  # these give the terms that are None
     log_determinant: float  # of HᵀH
 
 
@@ -56,17 +55,18 @@ class Trend:
     def _on(self, X: Array, names: Names) -> TrendBasis:
         active = positions(self.active_dims, X.shape[1], names)
         if self.basis is None and self.degree == 0:
-            return TrendBasis([()], None, math.log(len(X)))
-        function, terms = None, list[Term]()
+            return TrendBasis([()], [], math.log(len(X)))
+        terms: list[Term] = []
+        functions: list[Callable[[Array], Array]] = []
         if self.basis is None:
             self._require_rows(math.comb(len(active) + self.degree, self.degree), X)
             terms += _monomials(X, active, self.degree)
         else:
             count = basis_columns(self.basis, active, None, X[:2]).shape[1]
             self._require_rows(count, X)
-            function = partial(basis_columns, self.basis, active, count)
+            functions.append(partial(basis_columns, self.basis, active, count))
             terms += [None] * count
-        columns = Basis(terms, function, X.shape[1])(X)
+        columns = Basis(terms, functions, X.shape[1])(X)
         regression = Regression(columns, columns, np.zeros(len(terms)))
         independent = np.abs(regression.upper.diagonal())
         if np.any(independent <= 1e-13 * np.sqrt(np.einsum("ij,ij->i", columns, columns))):
@@ -75,7 +75,7 @@ class Trend:
                 "are linearly dependent, as a constant or repeated feature makes them. Leave such "
                 "features out with active_dims, lower the degree, or centre the basis."
             )
-        return TrendBasis(terms, function, regression.log_determinant)
+        return TrendBasis(terms, functions, regression.log_determinant)
 
     def _require_rows(self, coefficients: int, X: Array) -> None:
         if coefficients > len(X):
@@ -97,33 +97,10 @@ def checked_mean(mean: Any) -> Mean:
     return real_number(mean, "mean")
 
 
-def known_mean(function: Function, X: Array) -> Array:
-    """The user's mean function at X, (m, d), as (m,)."""
-    values = real_array(function(X), "The result of mean")
-    if values.shape not in ((len(X),), (len(X), 1), ()):
-        raise ValueError(f"mean gave shape {values.shape} for {len(X)} points, not ({len(X)},).")
-    return values.reshape(len(X)) if values.ndim else np.full(len(X), values)
-
-
-def basis_columns(basis: Function, active: tuple[int, ...], count: int | None, X: Array) -> Array:
-    """The user's basis at the active features of X, as (m, count)."""
-    columns = real_array(basis(X[:, active]), "The result of basis")
-    shaped = columns[:, None] if columns.ndim == 1 else columns
-    if (
-        shaped.ndim != 2
-        or len(shaped) != len(X)
-        or shaped.shape[1] != (count or shaped.shape[1] or 1)
-    ):
-        raise ValueError(
-            f"basis gave shape {columns.shape} for {len(X)} points, not ({len(X)}, {count or 'p'})."
-        )
-    return shaped
-
-
 def _monomials(X: Array, active: tuple[int, ...], degree: int) -> list[Term]:
     """1, x₀, x₁, ..., x₀², x₀x₁, ..., in features mapped to [-1, 1] to keep them independent."""
     low, high = X.min(axis=0) / 2, X.max(axis=0) / 2
-    factors = [(f, float(low[f] + high[f]), 1 / float(high[f] - low[f] or 1)) for f in active]
+    factors = [((f, float(low[f] + high[f]), 1 / float(high[f] - low[f] or 1)),) for f in active]
     return [
         monomial
         for order in range(degree + 1)

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgp._checks import Array, frozen, query_inputs, with_names
 from fastgp._core.predictor import Predictor
 from fastgp._data import Data
 from fastgp.constraints import Given, hyperparameter, value_of
+from fastgp.gaussian import Gaussian
 from fastgp.inference import Model, Problem, Solution
+from fastgp.joint import posterior_covariance
 from fastgp.kernels import Kernel
 from fastgp.kernels._base import checked_kernel
 from fastgp.means import Mean, checked_mean
 from fastgp.solvers import Solver
+from fastgp.weights import weights
 
 
 class Posterior(Predictor):
@@ -76,6 +80,28 @@ class Posterior(Predictor):
         """What was added to the diagonal to make it factorise: the most, over the outputs."""
         return max(solution.jitter for solution in self._solutions)
 
+    @property
+    def weights(self) -> Any:
+        """The `Gaussian` of the trend's coefficients, or else of a linear model's, or else None.
+
+        A polynomial trend's are those of 1, x₀, x₁, ..., x₀², x₀x₁, ... With k outputs, a tuple.
+        """
+        found = [each for solution in self._solutions for each in weights(solution)]
+        return self._per_output(found) if any(found) else None
+
+    def predict_joint(self, X: ArrayLike, *, include_noise: bool = False) -> Any:
+        """The joint posterior at the m points of X, as a `Gaussian`; with k outputs, a tuple."""
+        points, _ = self._query(X)
+        means = iter(np.atleast_2d(self.predict_mean(points).T))
+        gaussians = []
+        for solution in self._solutions:
+            covariance, scale = posterior_covariance(solution, points)
+            if include_noise:
+                covariance.flat[:: len(points) + 1] += solution.problem.model.noise_variance
+            for _ in range(solution.outputs):
+                gaussians.append(Gaussian._trusted(next(means).copy(), covariance, scale))
+        return self._per_output(gaussians)
+
     def __repr__(self) -> str:
         rows, features = self._data.X.shape
         lines = [f"Posterior on {rows:,} point(s) in {features} feature(s)"]
@@ -101,6 +127,9 @@ class Posterior(Predictor):
 
     def _each(self, values: list[Any]) -> Any:
         return tuple(values) if self._separate else values[0]
+
+    def _per_output(self, values: list[Any]) -> Any:
+        return tuple(values) if self._data.y.ndim == 2 else values[0]
 
     def _query(self, X: ArrayLike) -> tuple[Array, tuple[int, ...]]:
         return query_inputs(X, self._data.X.shape[1], self._data.names)

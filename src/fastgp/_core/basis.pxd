@@ -3,7 +3,8 @@
 cdef class Basis:
     cdef readonly Py_ssize_t size, features
     cdef Py_ssize_t given  # how many of the functions Python evaluates
-    cdef object function, storage
+    cdef readonly list terms, functions
+    cdef object storage
     cdef const double* code
 
     cdef object call(self, const double* X, Py_ssize_t count)

@@ -1,14 +1,16 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import TypeAlias
 
 from fastgp._checks import Array
+
+_Term: TypeAlias = tuple[tuple[tuple[int, float, float], ...], ...] | None
 
 class Basis:
     size: int
     features: int
+    terms: list[_Term]
+    functions: list[Callable[[Array], Array]]
     def __init__(
-        self,
-        terms: Sequence[tuple[tuple[int, float, float], ...] | None],
-        function: Callable[[Array], Array] | None,
-        features: int,
+        self, terms: list[_Term], functions: list[Callable[[Array], Array]], features: int
     ) -> None: ...
     def __call__(self, X: Array) -> Array: ...

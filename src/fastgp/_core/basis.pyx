@@ -1,4 +1,4 @@
-"""Evaluates monomials without Python, and slots in the columns of users' functions."""
+"""Evaluates polynomials without Python, and slots in the columns of users' functions."""
 
 cimport cython
 from libc.string cimport memcpy
@@ -11,18 +11,21 @@ from fastgp._core cimport arrays
 @cython.final
 @cython.auto_pickle(False)
 cdef class Basis:
-    """Each of `terms` is a product of factors (x[feature] - centre) · scale, given as triples.
+    """Each of `terms` is a product of forms Σ (x[feature] - centre) · scale, given as triples.
 
-    A term that is None is instead the next column of `function(X)`.
+    A term that is None is instead the next column from the `functions` of X.
     """
 
-    def __init__(self, terms, function, Py_ssize_t features):
+    def __init__(self, list terms, list functions, Py_ssize_t features):
         code = []
         for term in terms:
             code.append(-1 if term is None else len(term))
-            for factor in term or ():
-                code.extend(factor)
-        self.size, self.features, self.function = len(terms), features, function
+            for form in term or ():
+                code.append(len(form))
+                for triple in form:
+                    code.extend(triple)
+        self.terms, self.functions = terms, functions
+        self.size, self.features = len(terms), features
         self.given = sum([term is None for term in terms])
         self.storage = np.array(code, dtype=np.float64)
         self.code = arrays.data(self.storage)
@@ -39,7 +42,8 @@ cdef class Basis:
         """The columns that Python evaluates, (count, given), for `evaluate`."""
         if not self.given:
             return self.storage
-        columns = self.function(copy_rows(X, count, self.features))
+        results = [function(copy_rows(X, count, self.features)) for function in self.functions]
+        columns = np.ascontiguousarray(np.concatenate(results, axis=1))
         arrays.vector_data(columns, count * self.given)
         return columns
 
@@ -47,19 +51,26 @@ cdef class Basis:
         self, const double* X, const double* given, Py_ssize_t count, double* out, Py_ssize_t stride
     ) noexcept nogil:
         cdef const double* code = self.code
-        cdef Py_ssize_t i, factors, feature, _term, _factor
+        cdef Py_ssize_t i, forms, _term, _form
         for _term in range(self.size):
-            factors = <Py_ssize_t>code[0]
+            forms = <Py_ssize_t>code[0]
             code += 1
             for i in range(count):
-                out[i] = given[i * self.given] if factors < 0 else 1.0
-            given += factors < 0
-            for _factor in range(factors):
-                feature = <Py_ssize_t>code[0]
+                out[i] = given[i * self.given] if forms < 0 else 1.0
+            given += forms < 0
+            for _form in range(forms):
                 for i in range(count):
-                    out[i] *= (X[i * self.features + feature] - code[1]) * code[2]
-                code += 3
+                    out[i] *= form_value(code, X + i * self.features)
+                code += 1 + 3 * <Py_ssize_t>code[0]
             out += stride
+
+
+cdef inline double form_value(const double* form, const double* x) noexcept nogil:
+    cdef double value = 0.0
+    cdef Py_ssize_t t
+    for t in range(<Py_ssize_t>form[0]):
+        value += (x[<Py_ssize_t>form[3 * t + 1]] - form[3 * t + 2]) * form[3 * t + 3]
+    return value
 
 
 cdef object copy_rows(const double* X, Py_ssize_t count, Py_ssize_t features):

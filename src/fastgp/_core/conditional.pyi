@@ -13,7 +13,7 @@ class Conditional:
         self,
         kriging: Kriging,
         basis: Basis,
-        regression: Regression,
+        regression: Regression | None,
         outputs: int,
         mean: float | Callable[[Array], Array],
         noise_variance: float,

@@ -95,13 +95,17 @@ class Kernel:
         """Appends the instructions, the last of which gives the kernel. Values start at `first`."""
         raise NotImplementedError
 
-    def _rank(self, features: int) -> float:
+    def _rank(self, X: Array, names: Names) -> float:
         """How many features `_expand` would give, at most; infinite for most kernels."""
         return math.inf
 
-    def _expand(self, first: int, features: int, names: Names) -> list[Feature]:
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
         """A finite-rank kernel as Σ variance · φ(x) φ(x')."""
         raise NotImplementedError
+
+    def _loadings(self, count: int) -> Array:
+        """The matrix from the weights of those features to the ones that the user knows."""
+        return np.eye(count)
 
 
 class Leaf(Kernel):
@@ -177,10 +181,10 @@ class Constant(Leaf):
     def _instruction(self, active: tuple[int, ...], values: range) -> Instruction:
         return Instruction(self._KIND, (), values)
 
-    def _rank(self, features: int) -> float:
+    def _rank(self, X: Array, names: Names) -> float:
         return 1
 
-    def _expand(self, first: int, features: int, names: Names) -> list[Feature]:
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
         return [Feature((), 0.0, {first: 1})]
 
 
@@ -228,12 +232,12 @@ class Sum(Combination):
     def _scaled(self, factor: float) -> Kernel:
         return Sum(*[part._scaled(factor) for part in self.parts])
 
-    def _rank(self, features: int) -> float:
-        return sum(part._rank(features) for part in self.parts)
+    def _rank(self, X: Array, names: Names) -> float:
+        return sum(part._rank(X, names) for part in self.parts)
 
-    def _expand(self, first: int, features: int, names: Names) -> list[Feature]:
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
         parts = placed(self.parts, first)
-        return [feature for part, at in parts for feature in part._expand(at, features, names)]
+        return [feature for part, at in parts for feature in part._expand(at, X, names)]
 
 
 class Product(Combination):
@@ -247,11 +251,11 @@ class Product(Combination):
     def _scaled(self, factor: float) -> Kernel:
         return Product(self.parts[0]._scaled(factor), *self.parts[1:])
 
-    def _rank(self, features: int) -> float:
-        return math.prod(float(part._rank(features)) for part in self.parts)
+    def _rank(self, X: Array, names: Names) -> float:
+        return math.prod(float(part._rank(X, names)) for part in self.parts)
 
-    def _expand(self, first: int, features: int, names: Names) -> list[Feature]:
-        factors = [part._expand(at, features, names) for part, at in placed(self.parts, first)]
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
+        factors = [part._expand(at, X, names) for part, at in placed(self.parts, first)]
         return [Feature.product(choice) for choice in product(*factors)]
 
 

@@ -14,8 +14,10 @@ from fastgp._core.program import Kind, Program
 from fastgp._memory import require_memory
 
 Compiler: TypeAlias = Callable[[int, Names], Program]
-# A basis function: factors (feature, centre, scale), or None for a column that Python computes.
-Term: TypeAlias = tuple[tuple[int, float, float], ...] | None
+# Σ (x[feature] - centre) · scale, as triples.
+Form: TypeAlias = tuple[tuple[int, float, float], ...]
+# A basis function: a product of forms, or None for a column that Python computes.
+Term: TypeAlias = tuple[Form, ...] | None
 
 
 class Instruction(NamedTuple):
@@ -31,18 +33,22 @@ class Instruction(NamedTuple):
 
 
 class Feature(NamedTuple):
-    """A monomial φ, whose weight has the prior variance exp(log_factor) · Π values[i] ** power."""
+    """A function φ, whose weight has the prior variance exp(log_factor) · Π values[i] ** power.
 
-    monomial: tuple[int, ...]
+    φ is the product of some forms, and of some columns of the results of Python functions.
+    """
+
+    forms: tuple[Form, ...]
     log_factor: float
     powers: dict[int, int]
+    columns: tuple[tuple[Callable[[Array], Array], int], ...] = ()
 
     @staticmethod
     def product(factors: Iterable[Feature]) -> Feature:
         """The product of features that belong to different kernels."""
-        monomials, log_factors, powers = zip(*factors, strict=True)
+        forms, log_factors, powers, columns = zip(*factors, strict=True)
         merged = {index: power for each in powers for index, power in each.items()}
-        return Feature(sum(monomials, ()), sum(log_factors), merged)
+        return Feature(sum(forms, ()), sum(log_factors), merged, sum(columns, ()))
 
 
 def covariance(

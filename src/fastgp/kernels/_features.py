@@ -1,5 +1,101 @@
-"""Not written yet."""
+"""The kernel of a linear model with any basis and any Gaussian prior on its weights."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import eigh
+from scipy.linalg.blas import dgemm
+
+from fastgp._checks import Array, Names
+from fastgp._columns import GivenDims, positions
+from fastgp._functions import Function, basis_columns
+from fastgp.constraints import Given, Plain, plain
+from fastgp.kernels._custom import PythonLeaf
+from fastgp.kernels._evaluation import Feature
 
 
-class Features:
-    pass
+class Features(PythonLeaf):
+    """variance · φ(x)ᵀ Σ φ(x'): a linear model whose weights have the prior covariance Σ.
+
+    `basis` is φ, from (m, d) to (m, p); None takes the features as they are. `prior_covariance`
+    is a number, a diagonal (p,) or a matrix (p, p). A fit learns `variance` alone.
+    """
+
+    basis: Function | None
+    prior_covariance: Plain
+    _root: Plain  # S, with Σ = SSᵀ, in the same form as Σ
+
+    def __init__(
+        self,
+        basis: Function | None = None,
+        prior_covariance: ArrayLike = 1.0,
+        variance: Given = None,
+        *,
+        active_dims: GivenDims = None,
+    ) -> None:
+        if basis is not None and not callable(basis):
+            raise TypeError(f"basis must be callable or None, not {type(basis).__name__}.")
+        covariance = plain(prior_covariance, "prior_covariance")
+        super().__init__(
+            {}, variance, active_dims, {"basis": basis, "prior_covariance": covariance}
+        )
+        vars(self)["_root"] = _square_root(covariance)
+
+    def _loadings(self, count: int) -> Array:
+        return self._root if np.ndim(self._root) == 2 else self._root * np.eye(count)  # type: ignore[return-value]
+
+    def _whitened(self, X: Array, count: int | None = None) -> Array:
+        """φ(X) S, whose weights are independent: (m, p)."""
+        columns = X if self.basis is None else basis_columns(self.basis, slice(None), count, X)
+        if np.shape(self._root)[:1] not in ((), columns.shape[1:]):
+            raise ValueError(
+                f"prior_covariance has shape {np.shape(self._root)}, but the basis has "
+                f"{columns.shape[1]} column(s). Give one number, a diagonal or a matrix to match."
+            )
+        if np.ndim(self._root) < 2:
+            return columns * self._root
+        return dgemm(1.0, self._root, columns.T, trans_a=True).T  # type: ignore[no-any-return]
+
+    def _evaluate(self, values: Array, X1: Array, X2: Array) -> Array:
+        first = self._whitened(X1)
+        second = self._whitened(X2, first.shape[1])
+        return dgemm(1.0, second.T, first.T, trans_a=True).T  # type: ignore[no-any-return]
+
+    def _rank(self, X: Array, names: Names) -> float:
+        return int(self._whitened(X[:2, positions(self.active_dims, X.shape[1], names)]).shape[1])
+
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
+        active, count = positions(self.active_dims, X.shape[1], names), int(self._rank(X, names))
+        if self.basis is not None:
+            source = partial(self._active_whitened, active, count)
+            return [Feature((), 0.0, {first: 1}, ((source, j),)) for j in range(count)]
+        forms = (
+            tuple((f, 0.0, scale) for f, scale in zip(active, column, strict=True) if scale)
+            for column in self._loadings(count).T.tolist()
+        )
+        return [Feature((form,), 0.0, {first: 1}) for form in forms]
+
+    def _active_whitened(self, active: tuple[int, ...], count: int, X: Array) -> Array:
+        return self._whitened(X[:, active], count)
+
+
+def _square_root(covariance: Plain) -> Plain:
+    matrix = np.asarray(covariance)
+    if matrix.ndim > 2 or len(set(matrix.shape)) > 1 or not matrix.size:
+        raise ValueError(
+            f"prior_covariance has shape {matrix.shape}. Give a number, (p,) or (p, p)."
+        )
+    variances = matrix.diagonal() if matrix.ndim == 2 else matrix
+    if variances.min() < 0:
+        raise ValueError(f"prior_covariance has a negative variance, {variances.min():g}.")
+    std: Array = np.sqrt(variances)
+    if matrix.ndim < 2:
+        return std
+    # As correlations, weights in very different units are all resolved.
+    unit = np.where(std > 0, std, 1.0)
+    correlation = matrix / unit / unit[:, None]
+    eigenvalues, eigenvectors = eigh(correlation)
+    if np.abs(correlation - correlation.T).max() > 1e-6 or eigenvalues[0] < -1e-6:
+        raise ValueError("prior_covariance must be symmetric and positive semi-definite.")
+    return std[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(0))  # type: ignore[no-any-return]

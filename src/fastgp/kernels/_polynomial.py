@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from itertools import combinations_with_replacement
 
-from fastgp._checks import Names, whole_number
+from fastgp._checks import Array, Names, whole_number
 from fastgp._columns import GivenDims, positions
 from fastgp._core.program import Kind
 from fastgp.constraints import Given, hyperparameter
 from fastgp.kernels._base import Leaf
-from fastgp.kernels._evaluation import Feature, Instruction
+from fastgp.kernels._evaluation import Feature, Form, Instruction
 
 HIGHEST_DEGREE = 100
 
@@ -25,12 +25,12 @@ class Linear(Leaf):
     def _instruction(self, active: tuple[int, ...], values: range) -> Instruction:
         return Instruction(self._KIND, active, values, order=1)
 
-    def _rank(self, features: int) -> float:
-        return len(self.active_dims or range(features))
+    def _rank(self, X: Array, names: Names) -> float:
+        return len(self.active_dims or X[0])
 
-    def _expand(self, first: int, features: int, names: Names) -> list[Feature]:
-        active = positions(self.active_dims, features, names)
-        return [Feature((feature,), 0.0, {first: 1}) for feature in active]
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
+        active = positions(self.active_dims, X.shape[1], names)
+        return [Feature(_monomial((feature,)), 0.0, {first: 1}) for feature in active]
 
 
 class Polynomial(Leaf):
@@ -57,14 +57,12 @@ class Polynomial(Leaf):
     def _instruction(self, active: tuple[int, ...], values: range) -> Instruction:
         return Instruction(self._KIND, active, values, order=self.degree)
 
-    def _rank(self, features: int) -> float:
-        return min(
-            math.comb(len(self.active_dims or range(features)) + self.degree, self.degree), 1e18
-        )
+    def _rank(self, X: Array, names: Names) -> float:
+        return min(math.comb(len(self.active_dims or X[0]) + self.degree, self.degree), 1e18)
 
-    def _expand(self, first: int, features: int, names: Names) -> list[Feature]:
+    def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
         # The multinomial theorem, with -1 standing for the offset.
-        choices = (-1, *positions(self.active_dims, features, names))
+        choices = (-1, *positions(self.active_dims, X.shape[1], names))
         result = []
         for choice in combinations_with_replacement(choices, self.degree):
             counts = Counter(choice)
@@ -72,6 +70,12 @@ class Polynomial(Leaf):
                 math.lgamma(c + 1) for c in counts.values()
             )
             result.append(
-                Feature(choice[counts[-1] :], log_ways, {first: counts[-1], first + 1: 1})
+                Feature(
+                    _monomial(choice[counts[-1] :]), log_ways, {first: counts[-1], first + 1: 1}
+                )
             )
         return result
+
+
+def _monomial(features: tuple[int, ...]) -> tuple[Form, ...]:
+    return tuple(((feature, 0.0, 1.0),) for feature in features)

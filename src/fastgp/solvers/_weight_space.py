@@ -16,8 +16,8 @@ class WeightSpace(Solver):
 
     def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
         raise NotImplementedError(
-            "WeightSpace serves kernels of finite rank alone: Constant, Linear, Polynomial and "
-            "their sums and products. Use Dense."
+            "WeightSpace serves kernels of at most 100,000 features: Constant, Linear, Polynomial, "
+            "Features, and their sums and products. Use Dense."
         )
 
 

@@ -1,0 +1,56 @@
+"""A process at finitely many points, as a multivariate Gaussian."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg.blas import dgemm
+
+from fastgp._checks import Array, training_inputs
+from fastgp._core.basis import Basis
+from fastgp._core.blas_threads import serial_blas
+from fastgp._core.conditional import Conditional
+from fastgp._core.matrices import diagonal
+from fastgp._core.predictor import Predictor
+from fastgp._core.triangle import Triangle
+from fastgp._functions import Function, known_mean
+from fastgp._memory import require_memory
+from fastgp.gaussian import Gaussian
+from fastgp.inference import Solution
+from fastgp.kernels import Kernel
+from fastgp.kernels._base import checked_kernel
+from fastgp.means import Trend, checked_mean
+
+
+def prior(kernel: Kernel, X: ArrayLike, mean: float | Function = 0.0) -> Gaussian:
+    """The prior at X, (n, d) or (n,), as a `Gaussian` of n dimensions."""
+    points, known = training_inputs(X)[0], checked_mean(mean)
+    if isinstance(known, Trend):
+        raise ValueError("mean is a Trend, whose flat prior has no Gaussian. Give a known mean.")
+    centre = known_mean(known, points) if callable(known) else np.full(len(points), known)
+    return Gaussian._trusted(centre, checked_kernel(kernel)(X))
+
+
+def posterior_covariance(solution: Solution, X: Array) -> tuple[Array, Array]:
+    """The latent covariance between the rows of X, and the variances that set its rounding."""
+    problem, (count, features) = solution.problem, X.shape
+    require_memory(
+        8 * count * (2 * count + len(problem.data.X) * (problem.split.program is not None)),
+        f"The joint distribution of {count:,} points",
+        "Use predict for their variances, or sample_paths for samples.",
+    )
+    covariance = solution.factor.covariance(X)
+    program = problem.split.program
+    scale = np.zeros(count) if program is None else diagonal(program, X)
+    if problem.basis.size and count:
+        # The coefficients' uncertainty acts through what kriging leaves of each basis function.
+        kriging = solution.factor.kriging(solution.regression.columns[solution.outputs :])
+        kriged = Conditional(kriging, Basis([], [], features), None, problem.basis.size, 0.0, 0.0)
+        left = Triangle.from_upper(solution.regression.upper).solve(
+            np.ascontiguousarray(problem.basis(X).T), upper=False
+        )
+        left -= Predictor((kriged,), True).predict_mean(X)
+        with serial_blas:
+            dgemm(1.0, left.T, left.T, 1.0, covariance.T, trans_a=True, overwrite_c=True)
+        covariance = np.minimum(covariance, covariance.T)  # BLAS may round the two differently
+        scale += np.einsum("ij,ij->i", left, left)
+    np.fill_diagonal(covariance, covariance.diagonal().clip(0))
+    return covariance, scale

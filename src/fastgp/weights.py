@@ -1,0 +1,49 @@
+"""The posterior of a trend's or a linear model's coefficients, in the user's own basis."""
+
+import math
+from itertools import product
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from fastgp._checks import Array
+from fastgp.gaussian import Gaussian
+from fastgp.inference import Problem, Solution
+from fastgp.kernels._evaluation import Term
+from fastgp.solvers import WeightSpace
+
+
+def weights(solution: Solution) -> list[Gaussian | None]:
+    """For each output: the trend's coefficients, or else a finite-rank kernel's, or else None."""
+    problem = solution.problem
+    data, model = problem.data, problem.model
+    if problem.trend.terms:
+        transform = _to_raw_monomials(problem.trend.terms)
+    elif problem.split.program is None:
+        transform = block_diag(*(part._loadings(count) for part, count in problem.split.parts))
+    elif math.isfinite(model.kernel._rank(data.X, data.names)):
+        return weights(Problem(data, model._replace(solver=WeightSpace())).solve())
+    else:
+        return [None] * solution.outputs
+    if not transform.size:
+        return [None] * solution.outputs
+    own = slice(-len(transform), None)
+    means = transform @ solution.regression.coefficients[own]
+    root = transform @ solution.regression.root[own]
+    covariance = root @ root.T
+    return [Gaussian._trusted(mean.copy(), covariance) for mean in means.T]
+
+
+def _to_raw_monomials(terms: list[Term]) -> Array:
+    """Column j holds the j-th centred and scaled monomial, multiplied out."""
+    monomials = [[form[0] for form in term] for term in terms if term is not None]
+    if not monomials:
+        return np.eye(len(terms))
+    row = {tuple(f for f, _, _ in monomial): i for i, monomial in enumerate(monomials)}
+    transform = np.zeros((len(terms), len(terms)))
+    for column, monomial in enumerate(monomials):
+        halves = [(((f,), scale), ((), -centre * scale)) for f, centre, scale in monomial]
+        for choice in product(*halves):
+            raw = sum((features for features, _ in choice), ())
+            transform[row[raw], column] += math.prod(factor for _, factor in choice)
+    return transform
