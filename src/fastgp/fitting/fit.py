@@ -1,45 +1,72 @@
 """Learning the hyperparameters."""
 
-import numpy as np
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
 from numpy.typing import ArrayLike
 
-from fastgp._checks import Array
-from fastgp.constraints import Given
-from fastgp.fitting.likelihood import MarginalLikelihood
+from fastgp._checks import whole_number
+from fastgp._data import Data
+from fastgp.constraints import Given, hyperparameter
+from fastgp.fitting.likelihood import checked_flag
+from fastgp.fitting.progress import Progress
+from fastgp.fitting.search import Options, learn
+from fastgp.inference import Model
 from fastgp.kernels import Kernel
-from fastgp.means import Mean
-from fastgp.posterior import Posterior
+from fastgp.kernels._base import checked_kernel
+from fastgp.means import Mean, Trend, checked_mean
+from fastgp.posterior import Posterior, per_output, solve
 from fastgp.solvers import Solver
+
+_UNKNOWN_CONSTANT = Trend(0)
 
 
 def fit(
     X: ArrayLike,
     y: ArrayLike,
-    kernel: Kernel,
+    kernel: Kernel | Sequence[Kernel] | None = None,
     *,
-    noise_variance: Given,
+    noise_variance: Given | Sequence[Given] = None,
     known_variance: ArrayLike | None = None,
-    mean: Mean = 0.0,
-    solver: Solver | None = None,
+    mean: Mean | Sequence[Mean] = _UNKNOWN_CONSTANT,
+    solver: Solver | Sequence[Solver] | None = None,
+    priors: bool = True,
+    restarts: int | None = None,
+    progress: bool | None = None,
 ) -> Posterior:
-    """The posterior at the nearest maximum of the marginal likelihood, from the values given."""
-    from scipy.optimize import minimize
+    """Learns the hyperparameters from raw data, and returns the posterior under them.
 
-    likelihood = MarginalLikelihood(
-        X,
-        y,
-        kernel,
-        noise_variance=noise_variance,
-        known_variance=known_variance,
-        mean=mean,
-        solver=solver,
+    X is (n, d), or (n,) for one feature. y is (n,), or (n, k) for k outputs, which are learned
+    separately. The arguments of `condition` mean the same here, but a given value is a starting
+    point, unless it is `Fixed` or zero, and an omitted one is set from the data. With no kernel,
+    each feature gets a lengthscale and the evidence chooses the smoothness.
+
+    `priors=False` is plain maximum likelihood. `restarts` counts extra starts; with None, the size
+    of the job decides. `progress=None` shows a bar for a long fit in a terminal or notebook. The
+    result is deterministic, and a search that failed gives a `ConvergenceWarning`.
+    """
+    data = Data.checked(X, y, known_variance)
+    options = Options(
+        checked_flag(priors, "priors"),
+        None if restarts is None else whole_number(restarts, "restarts"),
+        Progress(None if progress is None else checked_flag(progress, "progress")),
     )
+    arguments = {"kernel": kernel, "noise_variance": noise_variance, "mean": mean, "solver": solver}
+    separate = data.y.ndim == 2
+    given = per_output(data, arguments) if separate else [tuple(arguments.values())]
+    checked = [_checked(*each) for each in given]
+    models: list[Model] = []
+    with closing(options.progress):
+        for index, each in enumerate(checked):
+            models.append(learn(data.column(index) if separate else data, *each, options))
+    return solve(data, models, separate)
 
-    def loss(theta: Array) -> tuple[float, Array]:
-        value, gradient = likelihood.value_and_gradient(theta)
-        return -max(value, -1e100), -gradient
 
-    result = minimize(
-        loss, likelihood.initial, jac=True, bounds=likelihood.bounds, method="L-BFGS-B"
+def _checked(kernel: Any, noise: Any, mean: Any, solver: Any) -> tuple[Any, Any, Any, Any]:
+    return (
+        None if kernel is None else checked_kernel(kernel),
+        hyperparameter(noise, "noise_variance", zero=True),
+        checked_mean(mean),
+        solver,
     )
-    return likelihood.condition(np.asarray(result.x))

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgp._checks import Array, observations, real_array, with_names
-from fastgp._core.arrays import exponentiate
 from fastgp._data import Data
 from fastgp.constraints import Given, value_of
 from fastgp.fitting.parameters import Parameters
+from fastgp.fitting.priors import Prior
+from fastgp.fitting.scales import Scales
+from fastgp.fitting.starts import typical_values
 from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Kernel
 from fastgp.kernels._base import checked_kernel
@@ -24,7 +26,8 @@ class MarginalLikelihood:
 
     The arguments are those of `condition`. `theta`, (p,), holds the logarithms of the free
     hyperparameters, in the order of `.names`. The value is -inf, with a zero gradient, out of
-    bounds or where the matrix is too near singular: no jitter is added.
+    bounds or where the matrix is too near singular: no jitter is added. `priors=True` adds the log
+    density, up to a constant, of the weak priors that `fit` derives from X and y.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class MarginalLikelihood:
         known_variance: ArrayLike | None = None,
         mean: Mean = 0.0,
         solver: Solver | None = None,
+        priors: bool = False,
     ) -> None:
         noise = checked_noise(noise_variance)
         data = Data.checked(X, y, known_variance)
@@ -50,12 +54,11 @@ class MarginalLikelihood:
         self._model = model._replace(solver=solver and self._problem.solver)  # as frozen
         self._parameters = table = Parameters(kernel, noise)
         self._noise = noise
-        with np.errstate(divide="ignore"):
-            logs = np.log([table.values, table.low, table.high])[:, table.free]
-        self._initial, self._bounds = logs[0].copy(), logs[1:].T.copy()
-        # What `exponentiate` needs of each free value: its place, its start and its bounds.
-        columns = [table.values, table.low, table.high]
-        self._limits = np.column_stack([table.free, *logs, *(x[table.free] for x in columns)])
+        self._initial, self._bounds = table.logs[0], table.logs[1:].T
+        self._prior = None
+        if checked_flag(priors, "priors"):
+            scales = Scales(data, model.mean, kernel)
+            self._prior = Prior(table, typical_values(kernel, noise, scales))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -74,8 +77,11 @@ class MarginalLikelihood:
 
     def __call__(self, theta: ArrayLike, y: ArrayLike | None = None) -> float:
         """The value at theta. `y` replaces the observations for this call."""
-        solution = self._solve(self._values(theta), y)
-        return solution.log_likelihood if solution else -math.inf
+        values = self._values(theta)
+        solution = self._solve(values, y)
+        if values is None or solution is None:
+            return -math.inf
+        return solution.log_likelihood + (self._prior(values)[0] if self._prior else 0.0)
 
     def value_and_gradient(
         self, theta: ArrayLike, y: ArrayLike | None = None
@@ -88,7 +94,11 @@ class MarginalLikelihood:
         gradient = np.empty(len(values))
         gradient[:-1], by_noise = solution.gradient()
         gradient[-1] = by_noise * values[-1]
-        return solution.log_likelihood, gradient[self._parameters.free]
+        value = solution.log_likelihood
+        if self._prior:
+            log_prior, slope = self._prior(values)
+            value, gradient = value + log_prior, gradient + slope
+        return value, gradient[self._parameters.free]
 
     def condition(self, theta: ArrayLike) -> Posterior:
         """The posterior at theta."""
@@ -104,7 +114,7 @@ class MarginalLikelihood:
         return f"MarginalLikelihood of {len(self._problem.data.X):,} point(s) over {self.names}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self._problem.data, self._model, self._noise)
+        return _rebuild, (self._problem.data, self._model, self._noise, bool(self._prior))
 
     def _values(self, theta: ArrayLike) -> Array | None:
         """Every hyperparameter's value, or None if theta is out of bounds."""
@@ -113,7 +123,7 @@ class MarginalLikelihood:
             raise ValueError(
                 f"theta has shape {logs.shape}, but needs one entry for each of {self.names}."
             )
-        return exponentiate(logs, self._limits, self._parameters.values)
+        return self._parameters.at(logs)
 
     def _solve(self, values: Array | None, y: ArrayLike | None) -> Solution | None:
         problem, columns = self._problem, self._problem.columns
@@ -128,7 +138,14 @@ class MarginalLikelihood:
         return solution if solution and math.isfinite(solution.log_likelihood) else None
 
 
-def _rebuild(data: Data, model: Model, noise: Given) -> MarginalLikelihood:
+def checked_flag(value: object, name: str) -> bool:
+    """The argument, if it is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _rebuild(data: Data, model: Model, noise: Given, priors: bool) -> MarginalLikelihood:
     return MarginalLikelihood(
         with_names(data.X, data.names),
         data.y,
@@ -137,4 +154,5 @@ def _rebuild(data: Data, model: Model, noise: Given) -> MarginalLikelihood:
         known_variance=data.known_variance,
         mean=model.mean,
         solver=model.solver,
+        priors=priors,
     )

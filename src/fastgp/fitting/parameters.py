@@ -1,14 +1,19 @@
 """A model's hyperparameters as one flat table, and which of them are free."""
 
+import math
 from collections.abc import Iterator
-from itertools import count
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastgp._checks import Array
+from fastgp._core.arrays import exponentiate
 from fastgp.constraints import Bounded, Hyperparameter, bounds_of, value_of, with_value
-from fastgp.kernels import Kernel, Sum
+from fastgp.kernels import Kernel, Product, Sum
 from fastgp.kernels._base import Leaf
+
+Indices: TypeAlias = NDArray[np.intp]
 
 
 class Parameters:
@@ -16,24 +21,40 @@ class Parameters:
 
     def __init__(self, kernel: Kernel, noise_variance: Hyperparameter) -> None:
         self._kernel = kernel
-        redundant: set[int] = set()
-        _scale_leaf(kernel, count(), redundant)
         entries = [
-            (path + name, parameter, name == "variance" and index in redundant)
-            for index, (path, leaf) in enumerate(_paths(kernel, ""))
+            (path + name, leaf, name, parameter, role if name == "variance" else "")
+            for path, leaf, role in _walk(kernel, "", "scale")
             for name, parameter in leaf._parameters.items()
-        ] + [("noise_variance", noise_variance, False)]
+        ] + [("noise_variance", None, "noise_variance", noise_variance, "")]
 
         self.names: list[str] = []
+        self.owners: list[tuple[Leaf | None, str]] = []  # each value's kernel and argument
         rows = []
-        for name, parameter, pinned in entries:
+        for label, leaf, name, parameter, role in entries:
             value = value_of(parameter)
             scalar = isinstance(value, float)
             for i, (x, low, high) in enumerate(np.broadcast(value, *bounds_of(parameter))):
-                self.names.append(name if scalar else f"{name}[{i}]")
-                rows.append((x, low, high, x > 0 and low < high and not pinned))
-        self.values, self.low, self.high, free = np.array(rows).T.copy()
+                self.names.append(label if scalar else f"{label}[{i}]")
+                self.owners.append((leaf, name))
+                free = x > 0 and low < high and role != "pinned"
+                rows.append((x, low, high, free, free and role == "scale"))
+        self.values, self.low, self.high, free, scales = np.array(rows).T.copy()
         self.free = np.flatnonzero(free)
+        self.scales = np.flatnonzero(scales)  # the free variances that the kernel is linear in
+        limits = np.array([self.values, self.low, self.high])[:, self.free]
+        with np.errstate(divide="ignore"):
+            self.logs = np.log(limits)  # of the free values, then their lows, then their highs
+        self._limits = np.column_stack([self.free, *self.logs, *limits])
+
+    def at(self, theta: Array) -> Array | None:
+        """Every value, given the logarithms of the free ones; None if those are out of bounds."""
+        return exponentiate(theta, self._limits, self.values)
+
+    def where(self, kind: type[Leaf], *names: str) -> Indices:
+        """The places of these arguments' free values, in kernels of this kind."""
+        owners = ((index, *self.owners[index]) for index in self.free.tolist())
+        found = [i for i, leaf, name in owners if isinstance(leaf, kind) and name in names]
+        return np.array(found, dtype=np.intp)
 
     def kernel(self, values: Array) -> Kernel:
         """The kernel at other values, with its constraints."""
@@ -42,7 +63,7 @@ class Parameters:
             changes = {}
             for name, parameter in leaf._parameters.items():
                 shape = np.shape(value_of(parameter))
-                stop = first + int(np.prod(shape))
+                stop = first + math.prod(shape)
                 if np.any((first <= self.free) & (self.free < stop)):
                     changes[name] = with_value(parameter, values[first:stop].reshape(shape))
                 first = stop
@@ -50,35 +71,42 @@ class Parameters:
         return self._kernel._rebuilt(iter(leaves))
 
 
-def _paths(kernel: Kernel, prefix: str) -> Iterator[tuple[str, Leaf]]:
-    if isinstance(kernel, Leaf):
-        yield prefix, kernel
-    else:
-        for index, part in enumerate(kernel.parts):
-            yield from _paths(part, f"{prefix}parts[{index}].")
-
-
-def _scale_leaf(kernel: Kernel, indices: Iterator[int], redundant: set[int]) -> int | None:
-    """The leaf whose variance, if held, would fix the kernel's scale; None if that is not free.
-
-    A product needs one free scale, so the leaves that hold its other factors' join `redundant`.
-    """
+def has_free_scale(kernel: Kernel) -> bool:
+    """Whether the kernel's free variances can multiply the whole of it by any factor."""
     if isinstance(kernel, Leaf):
         low, high = bounds_of(kernel._parameters["variance"])
-        index = next(indices)
-        return index if kernel.variance > 0 and low < high else None
-    scales = [(part, _scale_leaf(part, indices, redundant)) for part in kernel.parts]
-    free = [(part, index) for part, index in scales if index is not None]
-    if isinstance(kernel, Sum):
-        return free[0][1] if len(free) == len(scales) else None
-    if not free:
-        return None
-    kept = max(free, key=lambda scale: _claim_to_scale(scale[0]))[1]
-    redundant.update(index for _, index in free if index != kept)
-    return kept
+        return bool(kernel.variance > 0 and low < high)
+    return (all if isinstance(kernel, Sum) else any)(map(has_free_scale, kernel.parts))
 
 
-def _claim_to_scale(part: Kernel) -> tuple[bool, bool]:
-    """Bounds mean something only on the free variance, and any term of a sum may need to vanish."""
-    bounded = isinstance(part, Leaf) and isinstance(part._parameters["variance"], Bounded)
-    return bounded, isinstance(part, Sum)
+def carrier(product: Product) -> int:
+    """Which factor carries a product's one free scale.
+
+    Bounds mean something only on the free variance, and any term of a sum may need to vanish.
+    """
+    claims = [
+        (
+            has_free_scale(part),
+            isinstance(part, Leaf) and isinstance(part._parameters["variance"], Bounded),
+            isinstance(part, Sum),
+        )
+        for part in product.parts
+    ]
+    return claims.index(max(claims))
+
+
+def _walk(kernel: Kernel, path: str, role: str) -> Iterator[tuple[str, Leaf, str]]:
+    """Each leaf with its path, and whether its variance is a "scale", "pinned" or a "ratio".
+
+    One variance is pinned in each factor that could duplicate its product's scale.
+    """
+    if isinstance(kernel, Leaf):
+        yield path, kernel, role
+        return
+    if isinstance(kernel, Product):
+        roles = ["pinned" if has_free_scale(part) else "ratio" for part in kernel.parts]
+        roles[carrier(kernel)] = role
+    else:
+        roles = [role] + ["ratio" if role == "pinned" else role] * (len(kernel.parts) - 1)
+    for index, (part, own) in enumerate(zip(kernel.parts, roles, strict=True)):
+        yield from _walk(part, f"{path}parts[{index}].", own)

@@ -1,0 +1,134 @@
+"""The marginal likelihood as `fit` climbs it: continuous, inside a box, with one variable fewer."""
+
+import math
+
+import numpy as np
+
+from fastgp._checks import Array
+from fastgp._core.matrices import diagonal
+from fastgp._data import Data
+from fastgp.constraints import Hyperparameter
+from fastgp.fitting.parameters import Parameters, has_free_scale
+from fastgp.fitting.priors import Prior
+from fastgp.fitting.scales import Scales
+from fastgp.inference import Model, Problem, Solution
+from fastgp.kernels import Periodic
+from fastgp.kernels._stationary import Stationary
+from fastgp.means import Trend
+from fastgp.solvers._base import WORST_CONDITION
+
+FLOOR = 4 / WORST_CONDITION  # the least noise, as a share of the kernel's diagonal
+_REACH = math.log(1e8)  # how far the box extends from a typical value
+_VARIANCE_REACH = math.log(1e16)
+_STEP = 1e-4  # of a finite difference
+
+
+class Objective:
+    """The log posterior of one output's free hyperparameters, by their logarithms.
+
+    The noise never falls below a floor that follows the kernel's diagonal, so the matrix always
+    factorises and no jitter comes and goes. Where nothing fixes the covariance's overall scale,
+    each evaluation takes the best one in closed form, which straightens the narrowest valley.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        model: Model,
+        noise: Hyperparameter,
+        scales: Scales,
+        typical: Array,
+        priors: bool,
+    ) -> None:
+        if isinstance(model.mean, Trend):  # the same contrasts, without an offset's rounding
+            data = data._replace(y=scales.residuals[0])
+        self.problem = Problem(data, model, gradients=True)
+        self.table = table = Parameters(model.kernel, noise)
+        self._prior = Prior(table, typical) if priors else None
+        self._scales = scales
+        self._learns_noise = len(typical) - 1 in table.free
+        self._scaled = np.append(table.scales, len(typical) - 1)
+        self._profiled = (
+            self._learns_noise
+            and data.known_variance is None
+            and has_free_scale(model.kernel)
+            and not table.low[self._scaled].any()
+            and np.isinf(table.high[self._scaled]).all()
+        )
+        self._best_scale: dict[bytes, float] = {}
+
+        shapes = table.where(Stationary, "lengthscale", "period", "alpha")
+        self._in_diagonal = sorted(set(table.free.tolist()) - {*shapes.tolist(), len(typical) - 1})
+        if (program := self.problem.split.program) is not None:
+            self._probe = data.X[[diagonal(program, data.X).argmax()]]
+
+        self.start, self.typical = table.logs[0], np.log(typical[table.free])
+        reach = np.where(np.isin(table.free, shapes), _REACH, _VARIANCE_REACH)
+        self.low = np.maximum(table.logs[1], np.minimum(self.typical - reach, self.start - 1))
+        self.high = np.minimum(table.logs[2], np.maximum(self.typical + reach, self.start + 1))
+
+        # How far each logarithm can move before the fit changes much: a period by part of a cycle.
+        steps = np.ones(len(typical))
+        for index in table.where(Periodic, "period"):
+            leaf = table.owners[index][0]
+            assert leaf is not None
+            steps[index] = min(
+                1.0, table.values[index] / scales.spread[scales.active(leaf)].max() / 8
+            )
+        self.steps = steps[table.free]
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        """The value and its gradient. The value is -inf where the matrix does not factorise."""
+        problem, values = self.problem, self.table.at(theta)
+        failure = -math.inf, theta
+        if values is None:
+            return failure
+        own, asked = values[:-1], values.item(-1)
+        floor = self._floor(own)
+        noise = math.hypot(asked, floor)
+        factor = problem.factorise(own, noise) if noise < math.inf else None
+        if factor is None:
+            return failure
+        solution = Solution(problem, factor, own, problem.columns)
+        value, scale = solution.log_likelihood, 1.0
+        if not math.isfinite(value):
+            return failure
+        if self._profiled:
+            # Multiplying the covariance by `scale` is the same as dividing y by its root.
+            contrasts = self._scales.contrasts
+            scale = max(solution.regression.misfit / contrasts, 1e-100)
+            columns = problem.columns.copy()
+            columns[-1] /= math.sqrt(scale)
+            solution = Solution(problem, factor, own, columns)
+            value = solution.log_likelihood - 0.5 * contrasts * math.log(scale)
+            self._best_scale[theta.tobytes()] = scale
+
+        gradient = np.empty(len(values))
+        gradient[:-1], by_noise = solution.gradient()
+        gradient[-1] = by_noise * asked * (asked / noise)
+        if floor > 1e-4 * noise:
+            for index in self._in_diagonal:
+                moved = own.copy()
+                moved[index] *= 1 + _STEP
+                gradient[index] += by_noise * (floor / noise) * (self._floor(moved) - floor) / _STEP
+        if self._prior:
+            log_prior, slope = self._prior(values)
+            value += log_prior
+            gradient += slope
+        return value, gradient[self.table.free]
+
+    def model(self, theta: Array) -> Model:
+        """The model at a point that has been evaluated."""
+        values = self.table.at(theta)
+        assert values is not None
+        if self._learns_noise:
+            values[-1] = min(math.hypot(values[-1], self._floor(values[:-1])), self.table.high[-1])
+        values[self._scaled] *= self._best_scale.get(theta.tobytes(), 1.0)
+        kernel = self.table.kernel(values)
+        return self.problem.model._replace(kernel=kernel, noise_variance=float(values[-1]))
+
+    def _floor(self, values: Array) -> float:
+        program = self.problem.split.program
+        if program is None:
+            return FLOOR**2 * self._scales.variance
+        return FLOOR * diagonal(program.with_values(values), self._probe).item()

@@ -1,0 +1,113 @@
+"""A quasi-Newton ascent inside a box, for few variables and an objective that is dear.
+
+Unlike SciPy's L-BFGS-B it steps back from -inf, stops by the gain in nats that is left, and can
+start from the curvature that a like problem has revealed.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from fastgp._checks import Array
+
+MOST_EVALUATIONS = 1000
+_LONGEST_STEP = 2.0
+_SHORTEST_STEP = 1e-7
+
+
+class Summit(NamedTuple):
+    """Where an ascent ended."""
+
+    theta: Array
+    value: float
+    gradient: Array
+    curvature: Array  # an estimate of minus the Hessian
+    remaining: float  # the gain that this estimate still promises
+
+
+def climb(
+    function: Callable[[Array], tuple[float, Array]],
+    theta: Array,
+    low: Array,
+    high: Array,
+    curvature: Array,
+    steps: Array,
+    tolerance: float,
+    rival: float = -math.inf,
+) -> Summit:
+    """Damped BFGS. It gives up once it has no prospect of passing the value `rival`.
+
+    `steps` is the distance in each variable that counts as 1.
+    """
+    theta = np.minimum(np.maximum(theta, low), high)
+    value, gradient = function(theta)
+    if value == -math.inf or not len(theta):
+        return Summit(theta, value, gradient, curvature, 0.0)
+    evaluations, gained, radius = 1, math.inf, _LONGEST_STEP / 2
+    while True:
+        direction = _direction(curvature, gradient, theta <= low, theta >= high)
+        remaining = 0.5 * float(direction.dot(gradient))
+        prospect = max(remaining, gained)
+        if (
+            prospect < tolerance
+            or remaining < 1e-3 * tolerance
+            or value + PATIENCE * prospect < rival
+            or evaluations >= MOST_EVALUATIONS
+        ):
+            break
+        length = float(np.abs(direction / steps).max())
+        fraction = min(1.0, radius / length)
+        while fraction * length > _SHORTEST_STEP:
+            trial = np.minimum(np.maximum(theta + fraction * direction, low), high)
+            new_value, new_gradient = function(trial)
+            evaluations += 1
+            if new_value > value:
+                break
+            slope = 2 * remaining * fraction
+            if slope < 0.1 * tolerance:
+                break
+            fraction *= max(0.1, 0.5 * slope / (slope + value - new_value))
+        else:
+            break
+        if new_value <= value:
+            remaining = min(remaining, 1e3 * tolerance)
+            break
+        radius = min(_LONGEST_STEP, max(2 * fraction * length, radius / 2))
+        curvature = _updated(curvature, trial - theta, gradient - new_gradient)
+        theta, value, gradient, gained = trial, new_value, new_gradient, new_value - value
+    return Summit(theta, value, gradient, curvature, remaining)
+
+
+PATIENCE = 10
+
+
+def _direction(curvature: Array, gradient: Array, at_low: Array, at_high: Array) -> Array:
+    """Newton's step, in the variables that it would not push out of the box."""
+    direction: Array
+    if not (at_low | at_high).any():
+        _, direction, failed = dposv(curvature, gradient)
+        return gradient / curvature.diagonal() if failed else direction
+    held = np.where(gradient < 0, at_low, at_high)
+    while True:
+        reduced = np.where(held | held[:, None], np.eye(len(held)), curvature)
+        none = np.zeros(len(held), bool)
+        direction = _direction(reduced, np.where(held, 0.0, gradient), none, none)
+        outward = ((direction < 0) & at_low) | ((direction > 0) & at_high)
+        if not outward.any():
+            return direction
+        held = held | outward
+
+
+def _updated(curvature: Array, step: Array, change: Array) -> Array:
+    """The BFGS update, with Powell's damping to keep it positive definite."""
+    expected = curvature.dot(step)
+    modelled, seen = float(step.dot(expected)), float(step.dot(change))
+    if not modelled > 0:
+        return curvature
+    if seen < 0.2 * modelled:
+        weight = 0.8 * modelled / (modelled - seen)
+        change, seen = weight * change + (1 - weight) * expected, 0.2 * modelled
+    return curvature + change[:, None] * (change / seen) - expected[:, None] * (expected / modelled)

@@ -1,0 +1,48 @@
+"""Weak priors, centred on what the data suggest, that decide what the likelihood leaves open."""
+
+import math
+
+import numpy as np
+
+from fastgp._checks import Array
+from fastgp.fitting.parameters import Parameters
+from fastgp.kernels._stationary import Stationary
+
+CENTRE = 0.7  # of a lengthscale's logarithm, above its typical value's
+WIDTH = 1.5  # within which its log density is quadratic
+TAIL = 1.0  # the slope beyond, in nats per e-fold
+SIGNAL_WEIGHT = 1.0
+NOISE_WEIGHT = 0.1
+
+
+class Prior:
+    """A density over the logarithms of the hyperparameters, up to a constant.
+
+    Lengthscales have a hyperbolic density, which is normal near its centre but lets the evidence
+    go far. The shares of the total variance that the terms and the noise take are Dirichlet. The
+    total itself, and everything else, is uniform in its logarithm.
+    """
+
+    def __init__(self, table: Parameters, typical: Array) -> None:
+        self._shapes = table.where(Stationary, "lengthscale", "alpha")
+        self._centres = np.log(typical[self._shapes]) + CENTRE
+        terms = table.scales.tolist()
+        # Each share's place, its weight, and the value at which it alone would explain the data.
+        self._shares = [(i, SIGNAL_WEIGHT / len(terms), typical[i] * len(terms)) for i in terms]
+        if len(typical) - 1 in table.free:
+            self._shares.append((len(typical) - 1, NOISE_WEIGHT, typical[-1] * 10))
+        self._weight = sum(weight for _, weight, _ in self._shares)
+
+    def __call__(self, values: Array) -> tuple[float, Array]:
+        """The log density, and its gradient by the logarithm of each value."""
+        gradient = np.zeros(len(values))
+        offset = np.log(values[self._shapes]) - self._centres
+        distance = np.hypot(offset, WIDTH)
+        gradient[self._shapes] = -TAIL * offset / distance
+        density = -TAIL * sum(distance.tolist())
+        sizes = [values.item(index) / unit for index, _, unit in self._shares]
+        total = sum(sizes)
+        for (index, weight, _), size in zip(self._shares, sizes, strict=True):
+            density += weight * (math.log(size) - math.log(total))
+            gradient[index] = weight - self._weight * size / total
+        return density, gradient

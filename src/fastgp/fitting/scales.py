@@ -1,0 +1,91 @@
+"""The sizes of things in the data, from which starting points, priors and search boxes come."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastgp._checks import Array
+from fastgp._columns import positions
+from fastgp._core.regression import Regression
+from fastgp._data import Data
+from fastgp.inference import Model, Problem
+from fastgp.kernels import Constant, Kernel, Sum
+from fastgp.kernels._base import Leaf
+from fastgp.means import Mean, Trend
+
+_ROUNDING = 16 * np.finfo(float).eps  # variation below this share of a number's size is none
+_SAMPLE = 256  # rows, on which a kernel's diagonal is averaged
+_NO_KERNEL = Constant(0.0)
+_LARGEST = 1e130  # of a spread or its inverse, so that a search's variances fit in float64
+
+
+class Scales:
+    """A summary of the data, in O(n). Each size changes with the units as its quantity does."""
+
+    def __init__(self, data: Data, mean: Mean, kernel: Kernel) -> None:
+        self.X, self.names = data.X, data.names
+        self.sample = data.X[:: -(-len(data.X) // _SAMPLE)].copy()
+        size = np.abs(data.X).max(axis=0)
+        size[size == 0] = 1.0
+        self.centre = data.X.mean(axis=0)
+        spread = np.sqrt(np.square((data.X - data.X[0]) / size).mean(axis=0))
+        self.varies = spread > _ROUNDING
+        self.spread = size * np.where(self.varies, ((data.X - self.centre) / size).std(axis=0), 1)
+
+        bare = Problem(data, Model(_NO_KERNEL, 1.0, mean, None))
+        flat = len(bare.trend.terms)
+        outputs = bare.columns[flat:]
+        if isinstance(mean, Trend) and mean.basis is None:  # exact, where a QR would round
+            outputs = outputs - outputs[:, :1]
+        columns = np.concatenate((bare.columns[:flat], outputs))
+        self.residuals: Array = Regression(columns, columns, np.zeros(flat)).columns[: len(outputs)]
+        self.contrasts = len(data.X) - flat
+
+        terms = kernel.parts if isinstance(kernel, Sum) else (kernel,)
+        self.has_intercept = flat > 0 or any(isinstance(term, Constant) for term in terms)
+        largest, height = float(np.abs(self.residuals).max()), float(np.abs(data.y).max())
+        self.informative = self.contrasts > 0 and largest > _ROUNDING * height
+        if not self.informative:  # a lone observation tells only its size; equal ones tell more
+            largest = (height or 1.0) * (1e-6 if self.contrasts else 1.0)
+        if not 1 / _LARGEST < largest < _LARGEST:
+            raise ValueError(
+                f"y varies by about {largest:.1g}, and float64 cannot hold the variances that a "
+                "fit would try. Rescale y."
+            )
+        self.mean_square = float(np.square(self.residuals).mean()) * self.informative or largest**2
+        variance = float(self.residuals.var(axis=1).mean())
+        self.variance = variance if variance > _ROUNDING**2 * height**2 else self.mean_square
+        self.signal = self.variance if self.has_intercept else self.mean_square
+
+    def active(self, leaf: Leaf) -> list[int]:
+        """The features that a kernel acts on."""
+        return list(positions(leaf.active_dims, len(self.spread), self.names))
+
+    def periods(self, features: Sequence[int]) -> list[float]:
+        """The likeliest periods along any of these features, the strongest first."""
+        peaks = [
+            peak
+            for feature in features
+            if self.varies[feature]
+            for peak in _spectral_peaks(self.X[:, feature], self.residuals[0])
+        ]
+        return [period for _, period in sorted(peaks, reverse=True)] or [self.spread[features[0]]]
+
+
+def _spectral_peaks(x: Array, y: Array) -> list[tuple[float, float]]:
+    """The power and period of a periodogram's highest peaks, for x spaced in any way."""
+    span = float(np.ptp(x))
+    position = (x - x.min()) / span
+    gaps = np.diff(np.unique(position))
+    if len(gaps) > 8:  # a slow drift would outshine any cycle
+        columns = np.vstack([(2 * position - 1) ** np.arange(3)[:, None], y])
+        y = Regression(columns, columns, np.array([0.0, 0.0, 0.0])).columns[0]
+    cycles = min(0.5 / float(np.median(gaps)), 4.0 * len(x), 2.0**17)  # the most that can be seen
+    bins = 2 ** int(np.ceil(np.log2(8 * cycles + 8)))
+    padding = 8 if bins < 2**18 else 4
+    binned = np.bincount(np.rint(position * bins).astype(np.intp), y)
+    power = np.abs(np.fft.rfft(binned, padding * bins)[: int(padding * cycles) + 2]) ** 2
+    inner = power[1:-1]
+    peaks = 1 + np.flatnonzero((inner > power[:-2]) & (inner >= power[2:]))
+    peaks = peaks[np.argsort(-power[peaks], kind="stable")[:4]]
+    return [(float(power[peak]), span * padding / peak) for peak in peaks.tolist()]
