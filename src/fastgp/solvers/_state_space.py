@@ -1,5 +1,190 @@
-"""Not written yet."""
+"""The exact solver for long series: a Kalman filter and smoother along one feature."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgp._checks import Array
+from fastgp._core.kalman import Filter
+from fastgp._core.kriging import Kriging
+from fastgp._core.markov import MOST_STATES, STATES, Chain
+from fastgp._core.program import Kind, Program
+from fastgp._core.smoother import SmoothedKriging, unobserved_covariance
+from fastgp._memory import require_memory
+from fastgp.solvers._base import Factor, Factoriser, Solver
+
+# An observation's variance given the earlier ones is too small to trust below these shares of:
+_ROUNDING = 1e-30  # the prior variance, where the innovation is lost in the rounding of y
+_REPEAT = 1e-20  # the typical such variance, where the time is a repeat in all but its last digits
 
 
-class StateSpace:
-    pass
+@dataclass(frozen=True)
+class StateSpace(Solver):
+    """Exact, along one feature: O(n) time and memory, and O(log n) a query.
+
+    It serves sums of `Matern12`, `Matern32`, `Matern52` and `Brownian`, with constant factors and
+    any finite-rank terms. The times may be unsorted, uneven or repeated.
+    """
+
+    def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
+        form = markov_form(program)
+        if form is None:
+            raise NotImplementedError(
+                "StateSpace serves sums of Matern12, Matern32, Matern52 and Brownian kernels that "
+                f"all act on the same one feature, with at most {MOST_STATES} states in all "
+                "(Matern32 has 2, Matern52 has 3). Use Dense, or Vecchia or Inducing for many rows."
+            )
+        form.require_memory(len(X), 1)
+        return _Series(form, X[:, form.feature]).factorise
+
+
+class Component(NamedTuple):
+    """One Markov process of a sum, by where its hyperparameters are among the program's values."""
+
+    kind: Kind  # POLYNOMIAL stands for a constant
+    lengthscale: int | None
+    variances: tuple[int, ...]  # its own, and those of its constant factors
+
+
+class MarkovForm(NamedTuple):
+    """A kernel as a sum of Markov processes along one feature."""
+
+    components: list[Component]
+    feature: int
+    states: int
+
+    def require_memory(self, rows: int, columns: int) -> None:
+        """Refuses a series too long to filter and smooth, for this many columns."""
+        require_memory(
+            8 * rows * (6 + self.states * (self.states + 1) + columns * (2 * self.states + 2)),
+            f"The state-space solver on {rows:,} points with {self.states} state(s)",
+            "Use fewer rows, outputs or terms in the kernel.",
+        )
+
+
+def markov_form(program: Program) -> MarkovForm | None:
+    """The program's state-space form, if it has one."""
+    sums: list[list[Component]] = []
+    features: set[int] = set()
+    for node in program.description:
+        if node.kind == Kind.SUM:
+            terms = sums[node.operands[0]] + sums[node.operands[1]]
+        elif node.kind == Kind.PRODUCT:
+            constants, others = sorted((sums[index] for index in node.operands), key=_varies)
+            if _varies(constants):
+                return None
+            terms = [
+                other._replace(variances=other.variances + constant.variances)
+                for other in others
+                for constant in constants
+            ]
+        elif node.kind in STATES and not node.order:
+            features.update(node.features if node.kind != Kind.POLYNOMIAL else ())
+            lengthscale = node.values[0] if node.lengthscales else None
+            terms = [Component(node.kind, lengthscale, (node.values[-1],))]
+        else:
+            return None
+        states = sum(STATES[term.kind] for term in terms)
+        if len(features) > 1 or states > MOST_STATES:
+            return None
+        sums.append(terms)
+    return MarkovForm(terms, min(features, default=0), states)
+
+
+def _varies(terms: list[Component]) -> bool:
+    return any(term.kind != Kind.POLYNOMIAL for term in terms)
+
+
+class _Series:
+    """The observations' times in order, and the way between that order and the user's."""
+
+    def __init__(self, form: MarkovForm, times: Array) -> None:
+        self.form = form
+        self._order = np.argsort(times) if (times[1:] < times[:-1]).any() else None
+        self.times = np.concatenate(([-math.inf], self.sorted(times)))
+
+    def sorted(self, values: Array) -> Array:
+        return values if self._order is None else values.take(self._order, axis=-1)
+
+    def unsorted(self, values: Array) -> Array:
+        if self._order is None:
+            return values
+        result = np.empty_like(values)
+        result[..., self._order] = values
+        return result
+
+    def factorise(self, program: Program, noise: Array) -> "StateSpaceFactor | None":
+        factor = StateSpaceFactor(self, program, self.sorted(noise))
+        return factor if factor.can_be_trusted() else None
+
+
+class StateSpaceFactor(Factor):
+    """A = LLᵀ in order of time, where the filter applies L⁻¹."""
+
+    def __init__(self, series: _Series, program: Program, noise: Array) -> None:
+        self._series, self._program, self._noise = series, program, noise
+        values, end = program.parameters.tolist(), float(series.times[-1])
+        terms: list[tuple[float, Component, tuple[Kind, float, float]]] = []
+        for component in series.form.components:
+            kind, lengthscale, variances = component
+            variance = math.prod(values[index] for index in variances)
+            numbers = kind, 1.0 if lengthscale is None else values[lengthscale], variance
+            terms.append((variance * end if kind == Kind.BROWNIAN else variance, component, numbers))
+        # The first is held as the sum less the others, which would round a small one away.
+        terms.sort(key=lambda term: -term[0])
+        priors, self._components, parameters = zip(*terms, strict=True)
+        self._prior: float = sum(priors)
+        self._filter = Filter(Chain(parameters), series.times, noise)
+        self.log_determinant = self._filter.log_determinant
+
+    def can_be_trusted(self) -> bool:
+        """Whether every observation brings something that rounding has left intact."""
+        least = self._filter.least_variance
+        return least > max(_ROUNDING * self._prior, 1e-307) and (
+            least > _REPEAT * self._prior
+            or math.log(least / _REPEAT) > self.log_determinant / self._filter.length
+        )
+
+    def whiten(self, columns: Array) -> Array:
+        return self._filter.whiten(self._ordered(columns))
+
+    def solve(self, columns: Array) -> Array:
+        return self._series.unsorted(self._filter.solve(self._ordered(columns))[0])
+
+    def inverse_diagonal(self) -> Array:
+        return self._series.unsorted(self._filter.solve(np.empty((0, self._filter.length)))[1])
+
+    def kriging(self, columns: Array) -> Kriging:
+        feature = self._series.form.feature
+        return SmoothedKriging(self._filter, self._program, feature, self._ordered(columns))
+
+    def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
+        by_variance, by_lengthscale, by_noise = self._filter.gradient(
+            self._ordered(columns), outputs
+        )
+        gradient, stop = [0.0] * self._program.value_count, 0
+        for kind, lengthscale, variances in self._components:
+            start, stop = stop, stop + STATES[kind]
+            for index in variances:
+                gradient[index] += sum(by_variance[start:stop])
+            if lengthscale is not None:
+                gradient[lengthscale] += sum(by_lengthscale[start:stop])
+        return np.array(gradient), by_noise
+
+    def covariance(self, X: Array) -> Array:
+        """The queries join the series, as observations of infinite noise."""
+        form, queries = self._series.form, X[:, self._series.form.feature]
+        form.require_memory(self._filter.length + len(X), 0)
+        require_memory(16 * len(X) ** 2, "This covariance matrix", "Ask for fewer points at once.")
+        in_order, rank = np.unique(queries, return_inverse=True)
+        places = np.searchsorted(self._series.times, in_order, side="right")
+        times = np.insert(self._series.times, places, in_order)
+        noise = np.insert(self._noise, places - 1, math.inf)
+        return unobserved_covariance(Filter(self._filter.chain, times, noise))[np.ix_(rank, rank)]
+
+    def _ordered(self, columns: Array) -> Array:
+        if len(columns) > 1:  # one has been allowed for already
+            self._series.form.require_memory(self._filter.length, len(columns))
+        return self._series.sorted(columns)

@@ -1,0 +1,41 @@
+"""A Kalman filter: the Cholesky factor of a Markov process's covariance, in O(n) numbers.
+
+Observations are *knots*, numbered from 1 in order of time. Knot 0 is at -∞, with a state of zero.
+"""
+
+from fastgp._core.jobs cimport Job
+from fastgp._core.markov cimport Chain, at
+
+
+cdef class Filter:
+    cdef readonly Chain chain
+    cdef readonly Py_ssize_t length  # observations
+    cdef readonly double log_determinant, least_variance  # of the innovations
+    cdef tuple storage
+    cdef const double* times  # (1 + length,)
+    # For each knot: the triangle given those before it, the share of d₀ that its own observation
+    # leaves, and 1 / the innovation's variance.
+    cdef double* records
+
+    cdef object innovations(self, columns, double* means)
+
+
+cdef class Sweep(Job):
+    cdef Filter filter
+    cdef bint backwards
+    cdef Py_ssize_t first, count  # the knots of the current chunk
+    cdef double* table  # the steps that lead to them
+    cdef Py_ssize_t columns
+    cdef double* whitened  # (columns, length)
+    cdef double* means  # (1 + length, columns, size), given the knots up to each; or NULL
+
+    cdef int over(self, Filter filter, bint backwards) except -1
+    cdef void visit(self) noexcept nogil
+
+
+cdef inline double* record_of(Filter filter, Py_ssize_t knot, Py_ssize_t size) noexcept nogil:
+    return filter.records + knot * (at(size, 0) + 2)
+
+
+cdef inline double precision_of(const double* record, Py_ssize_t size) noexcept nogil:
+    return record[at(size, 0) + 1]
