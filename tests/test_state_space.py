@@ -115,7 +115,9 @@ def test_the_hard_case():
 @pytest.mark.parametrize("repeat", [0.3, 0.1 + 0.2, 0.3 + 1e-14])
 def test_repeats_at_zero_noise_get_jitter(repeat):
     x, kernel = [0.3, 1, repeat, 2], k.Matern52(1, variance=2)
-    gp, dense = (fastgp.condition(x, [1, 2, 1, 0], kernel, solver=s) for s in (StateSpace(), Dense()))
+    gp, dense = (
+        fastgp.condition(x, [1, 2, 1, 0], kernel, solver=s) for s in (StateSpace(), Dense())
+    )
     assert gp.jitter == dense.jitter > 0
     assert_allclose(gp.predict([0.3, 0.5]), dense.predict([0.3, 0.5]), atol=1e-7)
     with pytest.warns(NumericalWarning, match=r"misses y by up to 0.5 \(row [02]\)"):
@@ -144,13 +146,17 @@ def test_brownian_motion_observed_at_its_start():
 @pytest.mark.parametrize("lengthscale", [1e-300, 1.0])
 def test_far_queries_give_the_prior(kind, lengthscale):
     x, y = series(20)
-    gp = fastgp.condition(x, y, kind(lengthscale, 2), noise_variance=0.1, mean=3, solver=StateSpace())
+    gp = fastgp.condition(
+        x, y, kind(lengthscale, 2), noise_variance=0.1, mean=3, solver=StateSpace()
+    )
     far = [-1.7e308, -1e200, 1e200, 1.7e308]
     assert_allclose(gp.predict(far), [[3] * 4, [2] * 4], rtol=1e-14)
     assert_allclose(gp.predict_joint(far).covariance, 2 * np.eye(4), rtol=1e-14)
 
 
-@pytest.mark.parametrize(("offset", "tick", "unit"), [(2.0**40, 1, 1), (0, 1e-120, 1e100), (0, 1e150, 1e-100)])
+@pytest.mark.parametrize(
+    ("offset", "tick", "unit"), [(2.0**40, 1, 1), (0, 1e-120, 1e100), (0, 1e150, 1e-100)]
+)
 def test_units_and_offsets_change_nothing(offset, tick, unit):
     x, y = series(90)
     x, queries = np.round(64 * x), np.arange(-20.0, 220, 7)
@@ -211,7 +217,8 @@ def test_the_largest_state_is_served():
     x, y = series(70)
     kernel = sum(k.Matern32(0.1 * (1 + i), 1 / (1 + i)) for i in range(16))
     gp, dense = (
-        fastgp.condition(x, y, kernel, noise_variance=0.1, solver=s) for s in (StateSpace(), Dense())
+        fastgp.condition(x, y, kernel, noise_variance=0.1, solver=s)
+        for s in (StateSpace(), Dense())
     )
     assert_same_posterior(gp, dense, np.linspace(-1, 4, 30))
 
@@ -226,7 +233,10 @@ def test_a_long_series_agrees_with_a_window_of_it():
     x = np.random.default_rng(0).permutation(200_000) / 10
     y, model = np.sin(x), {"kernel": k.Matern52(0.5), "noise_variance": 0.1}
     near, queries = np.abs(x - 9000) < 20, np.linspace(8999, 9001, 20_000)
-    gp, window = fastgp.condition(x, y, **model), fastgp.condition(x[near], y[near], **model, solver=Dense())
+    gp, window = (
+        fastgp.condition(x, y, **model),
+        fastgp.condition(x[near], y[near], **model, solver=Dense()),
+    )
     assert_allclose(gp.predict(queries), window.predict(queries), atol=1e-10)
     assert_allclose(*(g.predict_joint(queries[::999]).covariance for g in (gp, window)), atol=1e-10)
 
@@ -239,7 +249,9 @@ def test_too_long_a_series_is_refused_at_once(monkeypatch):
 
 def test_ctrl_c_stops_the_filter():
     x = np.arange(3e5)
-    likelihood = MarginalLikelihood(x, x, sum([k.Matern52()] * 10), noise_variance=1, solver=StateSpace())
+    likelihood = MarginalLikelihood(
+        x, x, sum([k.Matern52()] * 10), noise_variance=1, solver=StateSpace()
+    )
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt) as caught:
         likelihood(likelihood.initial)

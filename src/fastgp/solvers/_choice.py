@@ -4,15 +4,21 @@ from fastgp._checks import Array
 from fastgp._core.program import Program
 from fastgp.solvers._base import Solver
 from fastgp.solvers._dense import Dense
+from fastgp.solvers._state_space import StateSpace, markov_form
 from fastgp.solvers._weight_space import WeightSpace
 
-_DENSE, _WEIGHT_SPACE = Dense(), WeightSpace()
+_DENSE, _STATE_SPACE, _WEIGHT_SPACE = Dense(), StateSpace(), WeightSpace()
+_SHORT_SERIES = 120  # observations; the dense solver is the faster for any kernel below this
 
 
 def choose(solver: object, program: Program | None, X: Array) -> Solver:
     """The user's solver, or else the fastest exact one."""
     if solver is None:
-        return _WEIGHT_SPACE if program is None else _DENSE
+        if program is None:
+            return _WEIGHT_SPACE
+        form = markov_form(program) if len(X) > _SHORT_SERIES else None
+        # Where the two measure alike at conditioning, which is the filter's weakest job.
+        return _STATE_SPACE if form and len(X) > _SHORT_SERIES + 8 * form.states**2 else _DENSE
     if not isinstance(solver, Solver):
         raise TypeError(
             f"solver must be None or made from fastgp.solvers, as Dense() is, not {solver!r}."

@@ -131,7 +131,9 @@ class StateSpaceFactor(Factor):
             kind, lengthscale, variances = component
             variance = math.prod(values[index] for index in variances)
             numbers = kind, 1.0 if lengthscale is None else values[lengthscale], variance
-            terms.append((variance * end if kind == Kind.BROWNIAN else variance, component, numbers))
+            terms.append(
+                (variance * end if kind == Kind.BROWNIAN else variance, component, numbers)
+            )
         # The first is held as the sum less the others, which would round a small one away.
         terms.sort(key=lambda term: -term[0])
         priors, self._components, parameters = zip(*terms, strict=True)
