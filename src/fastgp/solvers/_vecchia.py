@@ -1,5 +1,136 @@
-"""Not written yet."""
+"""The approximate solver for maps: each observation is conditioned on a few earlier ones.
+
+The first `neighbors` points of the order condition on all before them, which is the dense solver.
+Each later point adds one sparse row to W, where A⁻¹ ≈ WᵀW.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fastgp._checks import Array, real_array, whole_number
+from fastgp._core.kriging import Kriging
+from fastgp._core.program import Kind, Program
+from fastgp._core.vecchia import LocalKriging, Observations
+from fastgp._memory import require_memory
+from fastgp.solvers._base import WORST_CONDITION, Factor, Factoriser, Solver
+from fastgp.solvers._dense import DenseFactor, factorise_dense
+from fastgp.solvers._neighbourhoods import Neighbourhoods, metric_of, neighbourhoods
+
+MOST_NEIGHBORS = 1000
+
+_NEVER_DECAY = {Kind.PERIODIC: "Periodic", Kind.POLYNOMIAL: "Polynomial, Linear or Constant"}
 
 
-class Vecchia:
-    pass
+@dataclass(frozen=True)
+class Vecchia(Solver):
+    """Approximate, for many points in a few features: O(n · neighbors³) time.
+
+    In max-min order, each observation is conditioned on its nearest `neighbors` earlier ones, at
+    most 1,000. A query uses twice as many: the nearest, and others at every scale of distance.
+    `metric`, (d,), multiplies each feature before distances are taken. If it is omitted, it is
+    1 / the kernel's shortest lengthscale for that feature, and `gp.solver` has it filled in.
+    """
+
+    neighbors: int = 30
+    metric: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        neighbors = whole_number(self.neighbors, "neighbors", 1)
+        if neighbors > MOST_NEIGHBORS:
+            raise ValueError(
+                f"neighbors must be at most {MOST_NEIGHBORS:,}, not {neighbors:,}: each point "
+                "costs its cube. 30 is usually enough, and Dense() is exact."
+            )
+        object.__setattr__(self, "neighbors", neighbors)
+        if self.metric is not None:
+            metric = real_array(self.metric, "metric")
+            if metric.ndim != 1 or not metric.size or np.any(metric < 0):
+                raise ValueError(
+                    f"metric must be one number of at least 0 per feature, not {self.metric!r}."
+                )
+            object.__setattr__(self, "metric", tuple(metric.tolist()))
+
+    def _frozen(self, program: Program, X: Array) -> "Vecchia":
+        return replace(self, metric=self.metric or metric_of(program, X))
+
+    def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
+        kinds = {node.kind for node in program.description} - {Kind.SUM, Kind.PRODUCT}
+        if kinds <= _NEVER_DECAY.keys():
+            raise NotImplementedError(
+                f"Vecchia cannot serve a kernel of {_NEVER_DECAY[max(kinds)]} alone: it does not "
+                "decay with distance, so near points say no more than far ones. Multiply it by "
+                "an RBF or a Matern kernel, or use Dense() or Inducing()."
+            )
+        (rows, features), metric = X.shape, self.metric or metric_of(program, X)
+        if len(metric) != features:
+            raise ValueError(
+                f"The solver's metric has {len(metric)} number(s), but X has {features} "
+                f"feature(s). Pass Vecchia({self.neighbors}) to take it from the kernel."
+            )
+        count = min(self.neighbors, rows)
+        require_memory(
+            16 * (rows - count) * (count + 1) + rows * (100 + 40 * features),
+            f"Vecchia with {count:,} neighbors on {rows:,} points",
+            "Use fewer neighbors or fewer rows.",
+        )
+        return partial(_factorise, neighbourhoods(X, metric, count))
+
+
+class VecchiaFactor(Factor):
+    """A⁻¹ ≈ WᵀW: the dense factor's rows for the head of the order, and sparse ones after it."""
+
+    def __init__(
+        self, graph: Neighbourhoods, head: DenseFactor, observations: Observations, weights: Array
+    ) -> None:
+        from scipy.sparse import csr_array
+
+        self._graph, self._head, self._observations = graph, head, observations
+        starts = np.arange(len(weights) + 1) * weights.shape[1]
+        self._tail = csr_array(
+            (weights.ravel(), graph.families.ravel(), starts), (len(weights), len(graph.X))
+        )
+        self.log_determinant = head.log_determinant - 2 * float(np.log(weights[:, -1]).sum())
+
+    def whiten(self, columns: Array) -> Array:
+        head = self._head.whiten(self._of_head(columns))
+        result = np.empty(columns.shape)
+        result[:, : self._graph.count] = head
+        result[:, self._graph.count :] = self._tail.dot(columns.T).T
+        return result
+
+    def solve(self, columns: Array) -> Array:
+        result: Array = self._tail.T.dot(self._tail.dot(columns.T)).T.copy()
+        result[:, self._graph.head] += self._head.solve(self._of_head(columns))
+        return result
+
+    def kriging(self, columns: Array) -> Kriging:
+        graph = self._graph
+        if not len(graph.families):  # every query has the same neighbours
+            return self._head.kriging(self._of_head(columns))
+        return LocalKriging(self._observations, columns, graph.frame, graph.tree, graph.levels)
+
+    def inverse_diagonal(self) -> Array:
+        result = np.zeros(len(self._graph.X))
+        result += np.bincount(self._tail.indices, self._tail.data**2, len(result))
+        result[self._graph.head] += self._head.inverse_diagonal()
+        return result
+
+    def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
+        head = self._head.gradient(self._of_head(columns), outputs)
+        tail = self._observations.gradient(self._graph.families, columns, outputs)
+        return head[0] + tail[0], head[1] + tail[1]
+
+    def _of_head(self, columns: Array) -> Array:
+        return columns.take(self._graph.head, axis=1)
+
+
+def _factorise(graph: Neighbourhoods, program: Program, noise: Array) -> VecchiaFactor | None:
+    head = factorise_dense(graph.X[graph.head], program, noise[graph.head])
+    if head is None:
+        return None
+    observations = Observations(program, graph.X, noise)
+    # The slack admits the least jitter, whose pivots are themselves rounded.
+    weights = observations.weights(graph.families, 1.01 * WORST_CONDITION)
+    return None if weights is None else VecchiaFactor(graph, head, observations, weights)

@@ -1,0 +1,25 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgp._checks import Array
+from fastgp._core.kriging import Kriging
+from fastgp._core.neighbours import Frame, Tree
+from fastgp._core.program import Program
+
+class Observations:
+    program: Program
+    def __init__(self, program: Program, X: Array, noise: Array) -> None: ...
+    def weights(self, members: NDArray[np.intp], worst_condition: float) -> Array | None: ...
+    def gradient(
+        self, members: NDArray[np.intp], columns: Array, outputs: float
+    ) -> tuple[Array, float]: ...
+
+class LocalKriging(Kriging):
+    def __init__(
+        self,
+        observations: Observations,
+        columns: Array,
+        frame: Frame,
+        tree: Tree,
+        levels: NDArray[np.intp],
+    ) -> None: ...
