@@ -16,6 +16,8 @@ from fastgp._core.program import Kind, Program
 from fastgp.kernels._base import Kernel, Sum, emit_all, placed
 from fastgp.kernels._evaluation import Feature, Instruction
 
+MOST_FEATURES = 100_000
+
 
 class Split(NamedTuple):
     """A kernel as program + Σⱼ varianceⱼ φⱼ(x) φⱼ(x')."""

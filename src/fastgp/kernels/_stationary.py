@@ -13,6 +13,7 @@ class Stationary(Leaf):
     """A profile of r, the distance after each feature is divided by its lengthscale."""
 
     lengthscale: Plain
+    _SMOOTHNESS = np.inf  # Matérn's ν
 
     def __init__(
         self, lengthscale: Given = None, variance: Given = None, *, active_dims: GivenDims = None
@@ -46,12 +47,14 @@ class Matern12(Stationary):
     """variance · exp(-r): continuous but rough. `lengthscale` is a number or (d,)."""
 
     _KIND = Kind.MATERN12
+    _SMOOTHNESS = 0.5
 
 
 class Matern32(Stationary):
     """variance · (1 + √3 r) exp(-√3 r): once differentiable. `lengthscale` is a number or (d,)."""
 
     _KIND = Kind.MATERN32
+    _SMOOTHNESS = 1.5
 
 
 class Matern52(Stationary):
@@ -61,6 +64,7 @@ class Matern52(Stationary):
     """
 
     _KIND = Kind.MATERN52
+    _SMOOTHNESS = 2.5
 
 
 class RationalQuadratic(Stationary):

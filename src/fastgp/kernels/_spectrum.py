@@ -1,0 +1,152 @@
+"""Random features of a kernel expression: k(x, x') ≈ Σⱼ weightⱼ aⱼ(x) aⱼ(x') cos(θⱼ(x) - θⱼ(x')).
+
+Between dense data, the posterior's variance lies far out in the spectrum's tail, where
+independent draws never land. So frequencies are stratified, reach deep, and carry weights.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgp._checks import Array, Names
+from fastgp._columns import positions
+from fastgp.kernels._base import Kernel, Product, Sum
+from fastgp.kernels._brownian import Brownian
+from fastgp.kernels._split import MOST_FEATURES, split
+from fastgp.kernels._stationary import Periodic, RationalQuadratic, Stationary
+
+_Map = Callable[[Array], Array]
+_LARGEST_PRODUCT = 16  # times the count asked for: up to this, every pair of features is kept
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """θ(x) = Σ coordinates(x) @ frequencies, and a(x) = Π amplitudes(x)[:, columns].
+
+    A column of -1 stands for an amplitude of 1.
+    """
+
+    weights: Array  # (count,)
+    phases: list[tuple[_Map, Array]] = field(default_factory=list)  # frequencies: (axes, count)
+    amplitudes: list[tuple[_Map, NDArray[np.intp]]] = field(default_factory=list)
+
+    def taken(self, indices: NDArray[np.intp], weights: Array) -> Spectrum:
+        """The features at these indices, where -1 gives the feature 1."""
+        return Spectrum(
+            weights,
+            [(z, np.where(indices < 0, 0, omega[:, indices])) for z, omega in self.phases],
+            [(a, np.where(indices < 0, -1, columns[indices])) for a, columns in self.amplitudes],
+        )
+
+
+def spectrum(
+    kernel: Kernel, X: Array, names: Names, count: int, rng: np.random.Generator
+) -> Spectrum:
+    """About `count` features for each term of the kernel, suited to the data X."""
+    if kernel._rank(X, names) <= MOST_FEATURES:
+        finite = split(kernel, X, names, MOST_FEATURES)
+        weights = finite.precision(finite.values) ** -2
+        return Spectrum(weights, [], [(lambda Q: finite.basis(Q).T, np.arange(len(weights)))])
+    if isinstance(kernel, Sum | Product):
+        parts = [spectrum(part, X, names, count, rng) for part in kernel.parts]
+        return reduce(add if isinstance(kernel, Sum) else partial(_multiply, count, rng), parts)
+    if isinstance(kernel, Stationary):
+        return _stationary(kernel, X, positions(kernel.active_dims, X.shape[1], names), count, rng)
+    if isinstance(kernel, Brownian):
+        active = positions(kernel.active_dims, X.shape[1], names)
+        walks = [_brownian(X, feature, len(active), count, rng) for feature in active]
+        return reduce(partial(_multiply, count, rng), walks, Spectrum(np.array([kernel.variance])))
+    raise NotImplementedError(
+        f"sample_paths has no random features for this {type(kernel).__name__}, as it has for RBF "
+        "and Matern52. Sample at fixed points with predict_joint(X).sample(count)."
+    )
+
+
+def add(a: Spectrum, b: Spectrum) -> Spectrum:
+    """The features of a sum."""
+    first, second = len(a.weights), len(b.weights)
+    index, weights = np.arange(first + second), np.concatenate((a.weights, b.weights))
+    return _joined(
+        a.taken(np.where(index < first, index, -1), weights),
+        b.taken(np.maximum(index - first, -1), np.ones(first + second)),
+    )
+
+
+def _multiply(count: int, rng: np.random.Generator, a: Spectrum, b: Spectrum) -> Spectrum:
+    first, second = len(a.weights), len(b.weights)
+    if first * second <= _LARGEST_PRODUCT * count:
+        i, j = np.indices((first, second)).reshape(2, -1)
+    else:
+        i, j = (rng.permutation(max(first, second)) % size for size in (first, second))
+    weights = a.weights[i] / np.bincount(i)[i] * b.weights[j] / np.bincount(j)[j]
+    weights *= a.weights.sum() * b.weights.sum() / (weights.sum() or 1)
+    return _joined(a.taken(i, weights), b.taken(j, np.ones(len(j))))
+
+
+def _joined(a: Spectrum, b: Spectrum) -> Spectrum:
+    return Spectrum(a.weights * b.weights, a.phases + b.phases, a.amplitudes + b.amplitudes)
+
+
+def _tail_strata(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """One tail probability from each of `count` strata that narrow towards 1e-16; their widths."""
+    u = np.linspace(0, 1, count + 1)
+    edges = np.append(np.exp(-3 * u - 33 * u**4)[:-1], 0)
+    widths = -np.diff(edges)
+    return edges[:-1] - widths * rng.random(count), widths
+
+
+def _stationary(
+    kernel: Stationary, X: Array, active: tuple[int, ...], count: int, rng: np.random.Generator
+) -> Spectrum:
+    from scipy.special import betaincinv, chdtri, gammainccinv
+
+    columns, scale = np.array(active), np.broadcast_to(kernel.lengthscale, len(active))
+    if isinstance(kernel, Periodic):  # an RBF on each feature's cosine and sine
+        coordinates, scale = partial(_on_circles, columns, kernel.period), np.tile(scale, 2)
+    else:
+        coordinates = partial(_offsets, columns, X[0, columns])
+    axes, (tails, weights) = len(scale), _tail_strata(count, rng)
+    if kernel._SMOOTHNESS < np.inf:  # Student's t
+        share = betaincinv(kernel._SMOOTHNESS, axes / 2, tails)
+        radii = np.sqrt(2 * kernel._SMOOTHNESS * (1 - share) / share)
+    else:
+        radii = np.sqrt(chdtri(axes, tails))
+    if isinstance(kernel, RationalQuadratic):  # an RBF whose precision has a gamma distribution
+        tails, widths = np.array(_tail_strata(count, rng))[:, rng.permutation(count)]
+        radii *= np.sqrt(gammainccinv(kernel.alpha, tails) / kernel.alpha)
+        weights *= widths / (weights * widths).sum()
+    directions = rng.standard_normal((axes, count))
+    directions *= radii / np.linalg.norm(directions, axis=0) / scale[:, None]
+    return Spectrum(kernel.variance * weights, [(coordinates, directions)])
+
+
+def _brownian(X: Array, feature: int, axes: int, count: int, rng: np.random.Generator) -> Spectrum:
+    """min(x, x') = ∫ (2/ω)² sin(ωx/2) sin(ωx'/2) cos(ω(x - x')/2) dω/π, over ω > 0."""
+    # ln ω is logistic, and covers the scales from the data's extent down to their spacing.
+    extent = X[:, feature].max() or 1.0
+    span = np.log(extent / (np.ptp(X[:, feature]) or extent)) + np.log(len(X)) / axes
+    u, width = (np.arange(count) + rng.uniform(0.05, 0.95, count)) / count, 1 + span / 4
+    omega = np.exp(span / 2 + width * np.log(u / (1 - u))) / extent
+    steps = omega * width / (u * (1 - u) * count)
+    half = omega / 2 * rng.choice([-1, 1], count)
+    # Each weight is the feature's share of the variance at the extent, so products stay balanced.
+    height = np.minimum(1, omega * extent / 2)
+    return Spectrum(
+        steps / np.pi * (2 * height / omega) ** 2,
+        [(partial(_offsets, np.array([feature]), np.zeros(1)), half[None])],
+        [(lambda Q: np.sin(Q[:, feature, None] * half) / height, np.arange(count))],
+    )
+
+
+def _offsets(columns: NDArray[np.intp], origin: Array, X: Array) -> Array:
+    return X.take(columns, axis=1) - origin
+
+
+def _on_circles(columns: NDArray[np.intp], period: float, X: Array) -> Array:
+    angles = np.fmod(X.take(columns, axis=1), period) * (2 * np.pi / period)
+    return np.concatenate((np.cos(angles), np.sin(angles)), axis=1)

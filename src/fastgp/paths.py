@@ -1,0 +1,115 @@
+"""Posterior samples as functions, by Matheron's rule: a prior draw, plus its kriged residual."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgp._checks import Array, query_inputs, whole_number
+from fastgp._core.conditional import Conditional
+from fastgp._core.predictor import Predictor
+from fastgp._core.waves import BLOCK, superpose
+from fastgp._functions import known_mean
+from fastgp._memory import require_memory
+from fastgp.inference import Solution
+from fastgp.kernels._spectrum import Spectrum, add, spectrum
+
+_NUMBERS_IN_CHUNK = 1 << 20
+
+
+class Paths:
+    """Functions drawn from a posterior, the same ones at every call."""
+
+    def __init__(self, gp: Any, count: int, features: int, rng: Any) -> None:
+        count, features = whole_number(count, "count"), whole_number(features, "features", 2)
+        # Pickled paths are drawn again from this seed.
+        seed = int(np.random.default_rng(rng).integers(2**63))
+        self._draw(gp, count, features, seed)
+
+    def _draw(self, gp: Any, count: int, features: int, seed: int) -> None:
+        self._arguments, self._data, self._count = (gp, count, features, seed), gp._data, count
+        require_memory(
+            8 * (count * gp.y[0].size + 20) * (5 * len(gp.X) + 4 * features),
+            f"Drawing {count:,} paths of {features:,} features",
+            "Draw fewer at a time.",
+        )
+        rng = np.random.default_rng(seed)
+        self._parts = [_sample(solution, count, features, rng) for solution in gp._solutions]
+
+    def __call__(self, X: ArrayLike) -> Array:
+        """The paths at X, (..., d), as (count, ...), with a last axis of k for k outputs."""
+        points, shape = query_inputs(X, self._data.X.shape[1], self._data.names)
+        values = np.concatenate([part(points) for part in self._parts], axis=1)
+        outputs = self._data.y.shape[1:]
+        by_output = values.reshape(len(points), *(outputs or (1,)), self._count)
+        return by_output.transpose(2, 0, 1).reshape(self._count, *shape, *outputs)
+
+    def __repr__(self) -> str:
+        return f"Paths(count={self._count})"
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._arguments
+
+    def __setstate__(self, arguments: tuple[Any, ...]) -> None:
+        self._draw(*arguments)
+
+
+def _sample(
+    solution: Solution, count: int, features: int, rng: np.random.Generator
+) -> Callable[[Array], Array]:
+    """A function from (m, d) to `count` paths of each output, (m, outputs · count)."""
+    problem, regression, outputs = solution.problem, solution.regression, solution.outputs
+    data, model, rank, total = problem.data, problem.model, problem.basis.size, outputs * count
+    spectra = [
+        spectrum(part, data.X, data.names, features // 2, rng)
+        for part, explicit in problem.split.parts
+        if not explicit
+    ]
+    prior = _PriorDraw(reduce(add, spectra), total, rng) if spectra else None
+
+    # The explicit features' coefficients come straight from their posterior, β + R⁻¹z.
+    residuals, drawn = np.repeat(regression.columns[:outputs], count, axis=0), None
+    if rank:
+        z = rng.standard_normal((rank, total))
+        residuals -= z.T @ regression.columns[outputs:]
+        coefficients = np.repeat(regression.coefficients, count, axis=1) + regression.root @ z
+        drawn = SimpleNamespace(upper=regression.upper, coefficients=coefficients)
+    if prior:
+        noise = problem.noise(model.noise_variance + solution.jitter)
+        residuals -= prior(data.X).T + np.sqrt(noise) * rng.standard_normal(residuals.shape)
+
+    mean = model.mean
+    known = partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0
+    kriging = solution.factor.kriging(residuals)
+    conditional = Conditional(kriging, problem.basis, drawn, total, known, 0.0)  # type: ignore[arg-type]
+    rest = Predictor((conditional,), True).predict_mean
+    return (lambda X: rest(X) + prior(X)) if prior else rest
+
+
+class _PriorDraw:
+    """`count` functions from the prior that a spectrum approximates."""
+
+    def __init__(self, features: Spectrum, count: int, rng: np.random.Generator) -> None:
+        size = len(features.weights)
+        weights = np.zeros((count, 2, (size // BLOCK + 1) * BLOCK))
+        weights[:, :, :size] = np.sqrt(features.weights) * rng.standard_normal((count, 2, size))
+        self._weights = weights.reshape(count, 2 * weights.shape[2])
+        padded = np.concatenate((np.arange(size), np.full(weights.shape[2] - size, -1)))
+        self._features = features.taken(padded, features.weights) if size else Spectrum(np.ones(0))
+        frequencies = [omega / (2 * np.pi) for _, omega in self._features.phases]
+        self._frequencies = np.vstack([np.empty((0, len(padded))), *frequencies]).copy(order="C")
+
+    def __call__(self, X: Array) -> Array:
+        """Their values, (m, count)."""
+        features, waves = self._features, self._frequencies.shape[1]
+        rows = max(1, _NUMBERS_IN_CHUNK // (waves if features.amplitudes else X.shape[1]))
+        if len(X) > rows:
+            return np.concatenate([self(X[i : i + rows]) for i in range(0, len(X), rows)])
+        Z = np.concatenate([X[:, :0], *(coordinates(X) for coordinates, _ in features.phases)], 1)
+        amplitudes = np.ones((len(X), waves)) if features.amplitudes else None
+        for function, columns in features.amplitudes:
+            amplitudes *= np.column_stack((function(X), np.ones(len(X))))[:, columns]
+        return superpose(np.ascontiguousarray(Z), self._frequencies, amplitudes, self._weights)
