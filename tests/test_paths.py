@@ -32,7 +32,9 @@ def assert_paths_match(gp, queries):
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
-@pytest.mark.parametrize(("rows", "features", "noise"), [(80, 1, 1e-8), (150, 2, 1e-6), (9, 1, 0.1)])
+@pytest.mark.parametrize(
+    ("rows", "features", "noise"), [(80, 1, 1e-8), (150, 2, 1e-6), (9, 1, 0.1)]
+)
 def test_paths_have_the_posteriors_mean_and_variance(kernel, rows, features, noise):
     X, queries = sample_data(rows, features)[0], 0.1 + sample_data(8, features, seed=1)[0]
     gp = fastgp.condition(X, np.sin(3 * X[:, 0]), kernel, noise_variance=noise)
@@ -42,8 +44,13 @@ def test_paths_have_the_posteriors_mean_and_variance(kernel, rows, features, noi
 def test_trends_known_variances_offsets_and_outputs():
     X, y = sample_data(40, 6)
     X, Y = 1.7e9 + 60 * X, np.column_stack([y, 5 - y])
-    for kernel, mean in [(k.Matern52(50), Trend(1)), ((k.RBF(70), k.Matern12(90)), (3.0, np.mean))]:
-        gp = fastgp.condition(X, Y, kernel, noise_variance=0.01, known_variance=y**2 / 50, mean=mean)
+    for kernel, mean in [
+        (k.Matern52(50), Trend(1)),
+        ((k.RBF(70), k.Matern12(90)), (3.0, lambda X: np.cos(X[:, 0]))),
+    ]:
+        gp = fastgp.condition(
+            X, Y, kernel, noise_variance=0.01, known_variance=y**2 / 50, mean=mean
+        )
         assert_paths_match(gp, 1.7e9 + 99 * sample_data(5, 6)[0])
 
 

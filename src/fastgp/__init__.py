@@ -13,7 +13,7 @@ from fastgp.joint import prior
 from fastgp.kernels._evaluation import squared_distances
 from fastgp.linear import linear_regression
 from fastgp.means import Trend
-from fastgp.posterior import Posterior, condition
+from fastgp.posterior import Posterior, condition, load
 
 __version__ = "0.1.0"
 
@@ -31,6 +31,7 @@ __all__ = [
     "fit",
     "kernels",
     "linear_regression",
+    "load",
     "predict",
     "prior",
     "reference",

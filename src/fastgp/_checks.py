@@ -191,6 +191,9 @@ class _Named(np.ndarray):
 
     columns: tuple[Hashable, ...]
 
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return with_names, (np.asarray(self), getattr(self, "columns", None))
+
 
 def with_names(X: Array, names: Names) -> Array:
     """A view of `X` that these checks take for a frame, if there are names."""

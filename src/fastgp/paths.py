@@ -24,7 +24,7 @@ class Paths:
     """Functions drawn from a posterior, the same ones at every call."""
 
     def __init__(self, gp: Any, count: int, features: int, rng: Any) -> None:
-        count, features = whole_number(count, "count"), whole_number(features, "features", 2)
+        count, features = whole_number(count, "count"), whole_number(features, "features", 1)
         # Pickled paths are drawn again from this seed.
         seed = int(np.random.default_rng(rng).integers(2**63))
         self._draw(gp, count, features, seed)
@@ -32,7 +32,7 @@ class Paths:
     def _draw(self, gp: Any, count: int, features: int, seed: int) -> None:
         self._arguments, self._data, self._count = (gp, count, features, seed), gp._data, count
         require_memory(
-            8 * (count * gp.y[0].size + 20) * (5 * len(gp.X) + 4 * features),
+            8 * (count * gp.y[0].size + 20) * (5 * len(gp.X) + 8 * features),
             f"Drawing {count:,} paths of {features:,} features",
             "Draw fewer at a time.",
         )
@@ -64,10 +64,11 @@ def _sample(
     problem, regression, outputs = solution.problem, solution.regression, solution.outputs
     data, model, rank, total = problem.data, problem.model, problem.basis.size, outputs * count
     spectra = [
-        spectrum(part, data.X, data.names, features // 2, rng)
+        spectrum(part, data.X, data.names, features, rng)
         for part, explicit in problem.split.parts
         if not explicit
     ]
+    spectra = [each for each in spectra if len(each.weights)]
     prior = _PriorDraw(reduce(add, spectra), total, rng) if spectra else None
 
     # The explicit features' coefficients come straight from their posterior, β + R⁻¹z.
@@ -98,7 +99,7 @@ class _PriorDraw:
         weights[:, :, :size] = np.sqrt(features.weights) * rng.standard_normal((count, 2, size))
         self._weights = weights.reshape(count, 2 * weights.shape[2])
         padded = np.concatenate((np.arange(size), np.full(weights.shape[2] - size, -1)))
-        self._features = features.taken(padded, features.weights) if size else Spectrum(np.ones(0))
+        self._features = features.taken(padded, features.weights)
         frequencies = [omega / (2 * np.pi) for _, omega in self._features.phases]
         self._frequencies = np.vstack([np.empty((0, len(padded))), *frequencies]).copy(order="C")
 
@@ -109,7 +110,8 @@ class _PriorDraw:
         if len(X) > rows:
             return np.concatenate([self(X[i : i + rows]) for i in range(0, len(X), rows)])
         Z = np.concatenate([X[:, :0], *(coordinates(X) for coordinates, _ in features.phases)], 1)
-        amplitudes = np.ones((len(X), waves)) if features.amplitudes else None
+        amplitudes = None
         for function, columns in features.amplitudes:
-            amplitudes *= np.column_stack((function(X), np.ones(len(X))))[:, columns]
+            own = np.column_stack((function(X), np.ones(len(X)))).take(columns, axis=1)
+            amplitudes = own if amplitudes is None else amplitudes * own
         return superpose(np.ascontiguousarray(Z), self._frequencies, amplitudes, self._weights)

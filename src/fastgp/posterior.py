@@ -1,11 +1,13 @@
 """`condition`, and the posterior that it returns, in the user's shapes and names."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastgp import storage
 from fastgp._checks import Array, frozen, query_inputs, with_names
 from fastgp._core.predictor import Predictor
 from fastgp._data import Data
@@ -16,6 +18,7 @@ from fastgp.joint import posterior_covariance
 from fastgp.kernels import Kernel
 from fastgp.kernels._base import checked_kernel
 from fastgp.means import Mean, checked_mean
+from fastgp.paths import Paths
 from fastgp.solvers import Solver
 from fastgp.weights import weights
 
@@ -102,6 +105,19 @@ class Posterior(Predictor):
                 gaussians.append(Gaussian._trusted(next(means).copy(), covariance, scale))
         return self._per_output(gaussians)
 
+    def sample_paths(
+        self, count: int, *, features: int = 1024, rng: int | np.random.Generator | None = None
+    ) -> Paths:
+        """`count` functions from the posterior: `paths(X)` is (count, ...), alike at every call.
+
+        They are approximate, through this many random features for each term of the kernel.
+        """
+        return Paths(self, count, features, rng)
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write the model to exactly this path, atomically, for `fastgp.load`."""
+        storage.write(path, self._arguments())
+
     def __repr__(self) -> str:
         rows, features = self._data.X.shape
         lines = [f"Posterior on {rows:,} point(s) in {features} feature(s)"]
@@ -122,8 +138,15 @@ class Posterior(Predictor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The factor's layout suits one processor, so the receiver conditions afresh.
-        models = [solution.problem.model for solution in self._solutions]
-        return solve, (self._data, models, self._separate)
+        return partial(condition, **self._arguments()), ()
+
+    def _arguments(self) -> dict[str, Any]:
+        """The keywords from which `condition` gives this posterior again."""
+        names = ("X", "y", "kernel", "noise_variance", "known_variance", "mean", "solver")
+        arguments = {name: getattr(self, name) for name in names}
+        if all(solution.problem.model.solver is None for solution in self._solutions):
+            arguments["solver"] = None
+        return arguments
 
     def _each(self, values: list[Any]) -> Any:
         return tuple(values) if self._separate else values[0]
@@ -157,6 +180,11 @@ def condition(
     if data.y.ndim == 2 and (data.outputs_differ or any(map(_is_several, arguments.values()))):
         return solve(data, [_model(*each) for each in per_output(data, arguments)], separate=True)
     return solve(data, [_model(kernel, noise_variance, mean, solver)], separate=False)
+
+
+def load(path: storage.FilePath) -> Posterior:
+    """The posterior that `Posterior.save` wrote. Loading runs no code from the file."""
+    return storage.read(path, condition)
 
 
 def solve(data: Data, models: Sequence[Model], separate: bool) -> Posterior:

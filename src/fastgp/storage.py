@@ -43,9 +43,11 @@ def write(path: FilePath, arguments: dict[str, Any]) -> None:
     arrays: list[Array] = []
     model = {name: _encode(value, name, arrays) for name, value in arguments.items()}
     names = _encode(getattr(arguments["X"], "columns", None), "X's column names", arrays)
-    description = json.dumps({"format": _FORMAT, "version": VERSION, "names": names, "model": model})
+    description = json.dumps(
+        {"format": _FORMAT, "version": VERSION, "names": names, "model": model}
+    )
     if len(description) > _LONGEST_DESCRIPTION:
-        raise ValueError("This model's description is over the limit of 64 MiB. Save fewer outputs.")
+        raise ValueError("The model's description is over the limit of 64 MiB. Save fewer outputs.")
 
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
@@ -108,7 +110,9 @@ def _arguments(file: BinaryIO) -> dict[str, Any]:
                 f"is from a newer fastgp: its format is version {description['version']}, and "
                 f"this one reads up to {VERSION}. Upgrade fastgp"
             )
-        unread = {m.filename: _array(archive.read(m)) for m in members if m.filename != _DESCRIPTION}
+        unread = {
+            m.filename: _array(archive.read(m)) for m in members if m.filename != _DESCRIPTION
+        }
     if set(description["model"]) != _ARGUMENTS or description["version"] != VERSION:
         raise ValueError("its description has the wrong fields")
     arguments = {name: _decode(value, unread) for name, value in description["model"].items()}
@@ -168,7 +172,9 @@ def _decode(value: Any, unread: dict[str, Array]) -> Any:
             return unread.pop(name)  # once each, so that a small file cannot multiply
         case {"type": "Sum" | "Product" as kind, "parts": parts}:
             return _TYPES[kind](*_decode(parts, unread))
-        case {"type": kind, "arguments": fields} if kind in _TYPES and (kind != "Dense" or not fields):
+        case {"type": kind, "arguments": fields} if kind in _TYPES and (
+            kind != "Dense" or not fields
+        ):
             return _TYPES[kind](**{name: _decode(x, unread) for name, x in fields.items()})
         case dict():
             raise ValueError(f"it holds an unknown item, {str(value)[:60]}")

@@ -65,6 +65,7 @@ cdef class Superpose(Job):
                 sines[j] += z * row[j]
         for j in range(waves):
             z = sines[j] - ((sines[j] + 6755399441055744.0) - 6755399441055744.0)  # whole turns off
+            z = z if -0.5 <= z <= 0.5 else 0.0  # beyond 2⁵¹ turns, no fraction is left
             half_sine, half_cosine = sin_pi(z), sin_pi(0.5 - (z if z > 0 else -z))
             cosines[j], sines[j] = 1.0 - 2.0 * half_sine * half_sine, 2.0 * half_sine * half_cosine
         if self.amplitudes != NULL:

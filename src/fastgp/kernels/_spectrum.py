@@ -21,6 +21,7 @@ from fastgp.kernels._split import MOST_FEATURES, split
 from fastgp.kernels._stationary import Periodic, RationalQuadratic, Stationary
 
 _Map = Callable[[Array], Array]
+_POOL = 64  # candidate pairs for each one that is kept
 _LARGEST_PRODUCT = 16  # times the count asked for: up to this, every pair of features is kept
 
 
@@ -32,6 +33,7 @@ class Spectrum:
     """
 
     weights: Array  # (count,)
+    rates: Array  # (count,): roughly how many radians each turns through across the data
     phases: list[tuple[_Map, Array]] = field(default_factory=list)  # frequencies: (axes, count)
     amplitudes: list[tuple[_Map, NDArray[np.intp]]] = field(default_factory=list)
 
@@ -39,6 +41,7 @@ class Spectrum:
         """The features at these indices, where -1 gives the feature 1."""
         return Spectrum(
             weights,
+            np.where(indices < 0, 0, self.rates[indices]),
             [(z, np.where(indices < 0, 0, omega[:, indices])) for z, omega in self.phases],
             [(a, np.where(indices < 0, -1, columns[indices])) for a, columns in self.amplitudes],
         )
@@ -51,7 +54,8 @@ def spectrum(
     if kernel._rank(X, names) <= MOST_FEATURES:
         finite = split(kernel, X, names, MOST_FEATURES)
         weights = finite.precision(finite.values) ** -2
-        return Spectrum(weights, [], [(lambda Q: finite.basis(Q).T, np.arange(len(weights)))])
+        amplitudes = (lambda Q: finite.basis(Q).T, np.arange(len(weights)))
+        return Spectrum(weights, 0 * weights, [], [amplitudes])
     if isinstance(kernel, Sum | Product):
         parts = [spectrum(part, X, names, count, rng) for part in kernel.parts]
         return reduce(add if isinstance(kernel, Sum) else partial(_multiply, count, rng), parts)
@@ -60,7 +64,8 @@ def spectrum(
     if isinstance(kernel, Brownian):
         active = positions(kernel.active_dims, X.shape[1], names)
         walks = [_brownian(X, feature, len(active), count, rng) for feature in active]
-        return reduce(partial(_multiply, count, rng), walks, Spectrum(np.array([kernel.variance])))
+        scale = Spectrum(np.array([kernel.variance]), np.zeros(1))
+        return reduce(partial(_multiply, count, rng), walks, scale)
     raise NotImplementedError(
         f"sample_paths has no random features for this {type(kernel).__name__}, as it has for RBF "
         "and Matern52. Sample at fixed points with predict_joint(X).sample(count)."
@@ -70,6 +75,8 @@ def spectrum(
 def add(a: Spectrum, b: Spectrum) -> Spectrum:
     """The features of a sum."""
     first, second = len(a.weights), len(b.weights)
+    if not first or not second:
+        return a if first else b
     index, weights = np.arange(first + second), np.concatenate((a.weights, b.weights))
     return _joined(
         a.taken(np.where(index < first, index, -1), weights),
@@ -78,18 +85,40 @@ def add(a: Spectrum, b: Spectrum) -> Spectrum:
 
 
 def _multiply(count: int, rng: np.random.Generator, a: Spectrum, b: Spectrum) -> Spectrum:
-    first, second = len(a.weights), len(b.weights)
-    if first * second <= _LARGEST_PRODUCT * count:
-        i, j = np.indices((first, second)).reshape(2, -1)
+    if len(a.weights) * len(b.weights) <= _LARGEST_PRODUCT * count:
+        i, j = np.indices((len(a.weights), len(b.weights))).reshape(2, -1)
+        weights = a.weights[i] * b.weights[j]
     else:
-        i, j = (rng.permutation(max(first, second)) % size for size in (first, second))
-    weights = a.weights[i] / np.bincount(i)[i] * b.weights[j] / np.bincount(j)[j]
-    weights *= a.weights.sum() * b.weights.sum() / (weights.sum() or 1)
+        i, j, weights = _pairs(a.weights, b.weights, a.rates, b.rates, np.hypot, 4 * count, rng)
     return _joined(a.taken(i, weights), b.taken(j, np.ones(len(j))))
 
 
+def _pairs(
+    weights_a: Array,
+    weights_b: Array,
+    rates_a: Array,
+    rates_b: Array,
+    combine: Callable[[Array, Array], Array],
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[NDArray[np.intp], NDArray[np.intp], Array]:
+    """`count` weighted pairs that stand for all pairs, stratified by their combined rate."""
+    size = max(len(weights_a), len(weights_b), _POOL * count)
+    i, j = (rng.permutation(size) % len(weights) for weights in (weights_a, weights_b))
+    order = np.argsort(-combine(rates_a[i], rates_b[j]))
+    tail = np.cumsum((weights_a[i] * weights_b[j])[order])
+    tails, widths = _tail_strata(count, rng)
+    chosen = order[np.searchsorted(tail, tails * tail[-1])]
+    return i[chosen], j[chosen], widths * weights_a.sum() * weights_b.sum()
+
+
 def _joined(a: Spectrum, b: Spectrum) -> Spectrum:
-    return Spectrum(a.weights * b.weights, a.phases + b.phases, a.amplitudes + b.amplitudes)
+    return Spectrum(
+        a.weights * b.weights,
+        np.hypot(a.rates, b.rates),
+        a.phases + b.phases,
+        a.amplitudes + b.amplitudes,
+    )
 
 
 def _tail_strata(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -111,18 +140,22 @@ def _stationary(
     else:
         coordinates = partial(_offsets, columns, X[0, columns])
     axes, (tails, weights) = len(scale), _tail_strata(count, rng)
-    if kernel._SMOOTHNESS < np.inf:  # Student's t
+    if np.inf > kernel._SMOOTHNESS:  # Student's t
         share = betaincinv(kernel._SMOOTHNESS, axes / 2, tails)
         radii = np.sqrt(2 * kernel._SMOOTHNESS * (1 - share) / share)
     else:
         radii = np.sqrt(chdtri(axes, tails))
     if isinstance(kernel, RationalQuadratic):  # an RBF whose precision has a gamma distribution
-        tails, widths = np.array(_tail_strata(count, rng))[:, rng.permutation(count)]
-        radii *= np.sqrt(gammainccinv(kernel.alpha, tails) / kernel.alpha)
-        weights *= widths / (weights * widths).sum()
+        factors = np.sqrt(gammainccinv(kernel.alpha, tails) / kernel.alpha)
+        i, j, weights = _pairs(weights, weights, radii, factors, np.multiply, count, rng)
+        radii = radii[i] * factors[j]
     directions = rng.standard_normal((axes, count))
     directions *= radii / np.linalg.norm(directions, axis=0) / scale[:, None]
-    return Spectrum(kernel.variance * weights, [(coordinates, directions)])
+    extent = np.ptp(X[:, columns], axis=0)
+    if isinstance(kernel, Periodic):
+        extent = np.tile(extent, 2) * (np.sqrt(2) * np.pi / kernel.period)
+    rates = np.linalg.norm(directions * extent[:, None], axis=0)
+    return Spectrum(kernel.variance * weights, rates, [(coordinates, directions)])
 
 
 def _brownian(X: Array, feature: int, axes: int, count: int, rng: np.random.Generator) -> Spectrum:
@@ -138,6 +171,7 @@ def _brownian(X: Array, feature: int, axes: int, count: int, rng: np.random.Gene
     height = np.minimum(1, omega * extent / 2)
     return Spectrum(
         steps / np.pi * (2 * height / omega) ** 2,
+        omega * extent,
         [(partial(_offsets, np.array([feature]), np.zeros(1)), half[None])],
         [(lambda Q: np.sin(Q[:, feature, None] * half) / height, np.arange(count))],
     )

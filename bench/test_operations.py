@@ -1,0 +1,45 @@
+"""Each core operation beside the NumPy reference, at small and large n and d."""
+
+import numpy as np
+import pytest
+
+import fastgp
+from fastgp import kernels, reference
+
+NOISE = 0.01
+
+
+def operations(library, rows, features):
+    rng = np.random.default_rng(0)
+    X, queries = rng.random((rows, features)), rng.random((2000, features))
+    y, point = np.sin(3 * X).sum(axis=1), queries[:1]
+    kernel = kernels.Matern52(np.full(features, 0.3 * features**0.5))
+    gp = library.condition(X, y, kernel, noise_variance=NOISE)
+    likelihood = fastgp.MarginalLikelihood(X, y, kernel, noise_variance=NOISE)
+    ours = library is fastgp
+
+    def condition():
+        return library.condition(X, y, kernel, noise_variance=NOISE)
+
+    return {
+        "distances": lambda: library.squared_distances(X, queries),
+        "covariance": lambda: kernel(X) if ours else reference.covariance(kernel, X),
+        "condition": condition,
+        "point": lambda: gp.predict(point),
+        "batch": lambda: gp.predict(queries),
+        "mean": lambda: gp.predict_mean(queries),
+        "joint": lambda: gp.predict_joint(queries[:400]),
+        # The reference has no gradient, so its yardstick is the likelihood alone.
+        "gradient": (lambda: likelihood.value_and_gradient(likelihood.initial))
+        if ours
+        else condition,
+    }
+
+
+@pytest.mark.benchmark(max_time=0.15, min_rounds=5)
+@pytest.mark.parametrize("library", [fastgp, reference], ids=["fastgp", "reference"])
+@pytest.mark.parametrize(("rows", "features"), [(60, 2), (60, 20), (900, 2), (900, 20)])
+@pytest.mark.parametrize("operation", operations(fastgp, 2, 1))
+def test_operation(benchmark, operation, rows, features, library):
+    benchmark.group = f"{operation}, n={rows}, d={features}"
+    benchmark(operations(library, rows, features)[operation])

@@ -1,0 +1,46 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import fastgp
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def page_name(page):
+    return page.name
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=page_name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    namespace = {}
+    for example in EXAMPLE.findall(page.read_text("utf-8")):
+        if '"cuda"' in example and not find_spec("cupy"):
+            pytest.skip("the rest of this page needs CuPy and a GPU")
+        exec(compile(example, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_links_resolve(page):
+    prose = re.sub(r"`+[^`]*`+", "", page.read_text("utf-8"))
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_has_a_docstring_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    public = {n: getattr(m, n) for m in (fastgp, fastgp.kernels, fastgp.solvers) for n in m.__all__}
+    for owner in (fastgp.Posterior, fastgp.Gaussian, fastgp.MarginalLikelihood):
+        public |= {name: getattr(owner, name) for name in dir(owner) if name[0] != "_"}
+    assert [name for name, value in public.items() if not value.__doc__] == []
+    assert [name for name in public if not re.search(rf"[`.]{name}\b", reference)] == []
