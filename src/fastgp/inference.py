@@ -57,7 +57,7 @@ class Problem:
         self.solver = choose(model.solver, program, data.X)
         if program is not None:
             program.check_domain(data.X, "X")
-            self.solver = self.solver._frozen(program, data.X)
+            self.solver = self.solver._matched(data.names)._frozen(program, data.X)
             self._factoriser = self.solver._prepare(program, data.X, gradients)
 
         self.trend, self.basis = _NO_TREND, self.split.basis

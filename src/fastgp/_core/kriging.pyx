@@ -7,7 +7,7 @@ from fastgp._core cimport arrays, panels, tiles
 from fastgp._core.cholesky cimport Cholesky
 from fastgp._core.jobs cimport threads_for
 from fastgp._core.program cimport Points
-from fastgp._core.triangle cimport Strips
+from fastgp._core.triangle cimport Strips, Triangle
 from fastgp._core.vector cimport LANES, add_squares, dot, padded
 
 
@@ -28,16 +28,23 @@ cdef class Kriging:
 @cython.final
 @cython.auto_pickle(False)
 cdef class DenseKriging(Kriging):
-    """`solved` is A⁻¹b for each column b, as (columns, n)."""
+    """`solved` is A⁻¹b for each column b, as (columns, n).
+
+    Where the values at the factor's points are not observed but inferred, `precision` is R, with
+    RᵀR the posterior precision of U⁻ᵀ times them. It adds |R⁻ᵀU⁻ᵀk|² to the variance.
+    """
 
     cdef Cholesky factor
+    cdef Triangle precision
     cdef object storage
     cdef double* solved  # (columns, padded n)
 
-    def __init__(self, Cholesky factor not None, solved):
+    def __init__(self, Cholesky factor not None, solved, Triangle precision=None):
         cdef Py_ssize_t c, count, n = factor.size
         cdef const double* source = arrays.matrix_data(solved, n, &count)
-        self.factor, self.program = factor, factor.program
+        if precision is not None and (precision.size != n or precision.width != factor.width):
+            raise ValueError("the precision must have the factor's layout")
+        self.factor, self.program, self.precision = factor, factor.program, precision
         self.storage = arrays.zeros(count * padded(n))
         self.solved = arrays.data(self.storage)
         for c in range(count):
@@ -88,6 +95,9 @@ cdef class DenseKriging(Kriging):
         if batch.variances != NULL:
             self.factor.forward_vector(cross, job)
             batch.variances[0] -= dot(cross, cross, size)
+            if self.precision is not None:
+                self.precision.forward_vector(cross, job)
+                batch.variances[0] += dot(cross, cross, size)
         return 0
 
     cdef int predict_strips(
@@ -122,4 +132,8 @@ cdef class DenseKriging(Kriging):
             self.factor.forward(strips, job)
             for s in range(strips.count):
                 add_squares(batch.variances + s * lanes, -1.0, cross + s * size, n, lanes)
+            if self.precision is not None:
+                self.precision.forward(strips, job)
+                for s in range(strips.count):
+                    add_squares(batch.variances + s * lanes, 1.0, cross + s * size, n, lanes)
         return 0

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
-from fastgp._checks import Array
+from fastgp._checks import Array, Names
 from fastgp._core.kriging import Kriging
 from fastgp._core.program import Program
 
@@ -53,6 +53,10 @@ Factoriser: TypeAlias = Callable[[Program, Array], Factor | None]
 
 class Solver(ABC):
     """How to condition. Pass one as `solver=`."""
+
+    def _matched(self, names: Names) -> "Solver":
+        """This solver with the columns of any points that it holds in the order of X's."""
+        return self
 
     def _frozen(self, program: Program, X: Array) -> "Solver":
         """This solver with its choices made, so that other hyperparameters would not move them."""
