@@ -19,12 +19,12 @@ monthly = co2.load_pandas().data["co2"].resample("MS").mean().dropna()
 year, ppm = np.array(monthly.index.year + (monthly.index.month - 0.5) / 12), monthly.to_numpy()
 past = year < 1996
 
-rise = kernels.RBF(lengthscale=50.0)
+rise = kernels.Matern32(lengthscale=10.0)
 season = kernels.RBF(lengthscale=100.0) * kernels.Periodic(period=fastgp.Fixed(1.0))
-irregularities = kernels.RationalQuadratic(lengthscale=1.0)
+irregularities = kernels.Matern12(lengthscale=1.0)
 
 start = time.perf_counter()
-gp = fastgp.fit(year[past], ppm[past], rise + season + irregularities)
+gp = fastgp.fit(year[past], ppm[past], rise + season + irregularities, mean=fastgp.Trend(2))
 print(f"Fitted {past.sum()} months in {time.perf_counter() - start:.2f} s\n{gp}\n")
 
 forecast = fastgp.predict(gp, year[~past], include_noise=True)
@@ -34,7 +34,7 @@ print(f"Held-out RMSE over {len(low)} months: {error:.2f} ppm")
 print(f"Inside the 95% band: {np.mean((low < ppm[~past]) & (ppm[~past] < high)):.0%}")
 
 plain = reference.condition(
-    gp.X, gp.y, gp.kernel, noise_variance=gp.noise_variance, trend=np.ones_like
+    gp.X, gp.y, gp.kernel, noise_variance=gp.noise_variance, trend=lambda X: (X - 1980) ** [0, 1, 2]
 )
 point = np.array([[1999.5]])
 for label, call in [("fastgp", gp.predict), ("NumPy reference", plain.predict)]:
