@@ -8,11 +8,13 @@ from fastgp._checks import Array
 from fastgp._core.matrices import diagonal
 from fastgp._data import Data
 from fastgp.constraints import Hyperparameter
+from fastgp.fitting.optimiser import Box
 from fastgp.fitting.parameters import Parameters, has_free_scale
 from fastgp.fitting.priors import Prior
 from fastgp.fitting.scales import Scales
 from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Periodic
+from fastgp.kernels._custom import PythonLeaf
 from fastgp.kernels._stationary import Stationary
 from fastgp.means import Trend
 from fastgp.solvers._base import WORST_CONDITION
@@ -20,6 +22,7 @@ from fastgp.solvers._base import WORST_CONDITION
 FLOOR = 4 / WORST_CONDITION  # the least noise, as a share of the kernel's diagonal
 _REACH = math.log(1e8)  # how far the box extends from a typical value
 _VARIANCE_REACH = math.log(1e16)
+_EXACT = 1e-8  # the share of y's variance that passes for no noise
 _STEP = 1e-4  # of a finite difference
 
 
@@ -40,8 +43,8 @@ class Objective:
         typical: Array,
         priors: bool,
     ) -> None:
-        if isinstance(model.mean, Trend):  # the same contrasts, without an offset's rounding
-            data = data._replace(y=scales.residuals[0])
+        if isinstance(model.mean, Trend) and model.mean.basis is None:
+            data = data._replace(y=data.y - data.y.mean())  # spares the contrasts its rounding
         self.problem = Problem(data, model, gradients=True)
         self.table = table = Parameters(model.kernel, noise)
         self._prior = Prior(table, typical) if priors else None
@@ -57,25 +60,22 @@ class Objective:
         )
         self._best_scale: dict[bytes, float] = {}
 
-        shapes = table.where(Stationary, "lengthscale", "period", "alpha")
-        self._in_diagonal = sorted(set(table.free.tolist()) - {*shapes.tolist(), len(typical) - 1})
-        if (program := self.problem.split.program) is not None:
+        program = self.problem.split.program
+        self.calls_python = any(isinstance(leaf, PythonLeaf) for leaf, _ in table.owners)
+        if program is not None:
             self._probe = data.X[[diagonal(program, data.X).argmax()]]
+        shapes = table.where(Stationary, "lengthscale", "period", "alpha").tolist()
+        self._in_diagonal = sorted(set(table.free.tolist()) - {*shapes, len(typical) - 1})
 
+        self.names = [table.names[index] for index in table.free]
         self.start, self.typical = table.logs[0], np.log(typical[table.free])
-        reach = np.where(np.isin(table.free, shapes), _REACH, _VARIANCE_REACH)
-        self.low = np.maximum(table.logs[1], np.minimum(self.typical - reach, self.start - 1))
-        self.high = np.minimum(table.logs[2], np.maximum(self.typical + reach, self.start + 1))
-
-        # How far each logarithm can move before the fit changes much: a period by part of a cycle.
-        steps = np.ones(len(typical))
-        for index in table.where(Periodic, "period"):
-            leaf = table.owners[index][0]
-            assert leaf is not None
-            steps[index] = min(
-                1.0, table.values[index] / scales.spread[scales.active(leaf)].max() / 8
-            )
-        self.steps = steps[table.free]
+        self.starts_elsewhere = bool(np.any(np.abs(self.start - self.typical) > 0.1))
+        self.box = self._box(typical, shapes)
+        # Directions in theta: of all the lengthscales together, and of the noise.
+        marks = np.zeros((2, len(typical)))
+        marks[0, table.where(Stationary, "lengthscale")] = marks[1, -1] = 1
+        marks[0, table.where(Periodic, "lengthscale")] = 0
+        self.lengthscales, self.noise = marks[:, table.free]
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
         """The value and its gradient. The value is -inf where the matrix does not factorise."""
@@ -95,7 +95,7 @@ class Objective:
             return failure
         if self._profiled:
             # Multiplying the covariance by `scale` is the same as dividing y by its root.
-            contrasts = self._scales.contrasts
+            contrasts = len(problem.data.X) - len(problem.trend.terms)
             scale = max(solution.regression.misfit / contrasts, 1e-100)
             columns = problem.columns.copy()
             columns[-1] /= math.sqrt(scale)
@@ -108,9 +108,7 @@ class Objective:
         gradient[-1] = by_noise * asked * (asked / noise)
         if floor > 1e-4 * noise:
             for index in self._in_diagonal:
-                moved = own.copy()
-                moved[index] *= 1 + _STEP
-                gradient[index] += by_noise * (floor / noise) * (self._floor(moved) - floor) / _STEP
+                gradient[index] += by_noise * (floor / noise) * self._floor_slope(own, index, floor)
         if self._prior:
             log_prior, slope = self._prior(values)
             value += log_prior
@@ -126,6 +124,35 @@ class Objective:
         values[self._scaled] *= self._best_scale.get(theta.tobytes(), 1.0)
         kernel = self.table.kernel(values)
         return self.problem.model._replace(kernel=kernel, noise_variance=float(values[-1]))
+
+    def _box(self, typical: Array, shapes: list[int]) -> Box:
+        """Far enough from the typical values to bind only on a runaway, and holding the start."""
+        table, scales = self.table, self._scales
+        below, steps = np.full(len(typical), _VARIANCE_REACH), np.ones(len(typical))
+        below[shapes] = _REACH
+        above = below.copy()
+        if not self._learns_noise:
+            # A huge variance would lift the floor, and bring in noise that the user ruled out.
+            allowed = max(self.problem.noise(table.values[-1]).min(), _EXACT * scales.variance)
+            floor = self._floor(typical[:-1])
+            for index in table.scales:
+                if self._floor_slope(typical[:-1], index, floor) > 0:
+                    above[index] = max(math.log(allowed / floor), 5.0)
+        for index in table.where(Periodic, "period"):  # which must move by parts of a cycle
+            leaf = table.owners[index][0]
+            assert leaf is not None
+            width = scales.spread[scales.active(leaf)].max()
+            steps[index] = min(1.0, table.values[index] / (8 * width))
+        low = np.minimum(self.typical - below[table.free], self.start - 1)
+        high = np.maximum(self.typical + above[table.free], self.start + 1)
+        low, high = np.maximum(low, table.logs[1]), np.minimum(high, table.logs[2])
+        return Box(low, high, steps[table.free])
+
+    def _floor_slope(self, values: Array, index: int, floor: float) -> float:
+        """The floor's derivative by a value's logarithm. It is exact for a variance."""
+        moved = values.copy()
+        moved[index] *= 1 + _STEP
+        return (self._floor(moved) - floor) / _STEP
 
     def _floor(self, values: Array) -> float:
         program = self.problem.split.program

@@ -13,9 +13,18 @@ from scipy.linalg.lapack import dposv
 
 from fastgp._checks import Array
 
-MOST_EVALUATIONS = 1000
+MOST_STEPS = 1000
+_MOST_RETREATS = 10  # along one direction
 _LONGEST_STEP = 2.0
-_SHORTEST_STEP = 1e-7
+_PATIENCE = 10  # how many times its latest gain an ascent is given credit for
+
+
+class Box(NamedTuple):
+    """The region to search."""
+
+    low: Array
+    high: Array
+    steps: Array  # the distance in each variable that counts as 1
 
 
 class Summit(NamedTuple):
@@ -31,57 +40,39 @@ class Summit(NamedTuple):
 def climb(
     function: Callable[[Array], tuple[float, Array]],
     theta: Array,
-    low: Array,
-    high: Array,
+    box: Box,
     curvature: Array,
-    steps: Array,
     tolerance: float,
     rival: float = -math.inf,
 ) -> Summit:
-    """Damped BFGS. It gives up once it has no prospect of passing the value `rival`.
-
-    `steps` is the distance in each variable that counts as 1.
-    """
+    """Damped BFGS. It gives up once it has no prospect of passing the value `rival`."""
+    low, high, steps = box
     theta = np.minimum(np.maximum(theta, low), high)
     value, gradient = function(theta)
     if value == -math.inf or not len(theta):
         return Summit(theta, value, gradient, curvature, 0.0)
-    evaluations, gained, radius = 1, math.inf, _LONGEST_STEP / 2
-    while True:
+    gained, radius = math.inf, _LONGEST_STEP / 2
+    for _ in range(MOST_STEPS):
         direction = _direction(curvature, gradient, theta <= low, theta >= high)
         remaining = 0.5 * float(direction.dot(gradient))
         prospect = max(remaining, gained)
-        if (
-            prospect < tolerance
-            or remaining < 1e-3 * tolerance
-            or value + PATIENCE * prospect < rival
-            or evaluations >= MOST_EVALUATIONS
-        ):
+        if min(prospect, 1e3 * remaining) < tolerance or value + _PATIENCE * prospect < rival:
             break
         length = float(np.abs(direction / steps).max())
         fraction = min(1.0, radius / length)
-        while fraction * length > _SHORTEST_STEP:
+        for _ in range(_MOST_RETREATS):
             trial = np.minimum(np.maximum(theta + fraction * direction, low), high)
             new_value, new_gradient = function(trial)
-            evaluations += 1
-            if new_value > value:
-                break
             slope = 2 * remaining * fraction
-            if slope < 0.1 * tolerance:
+            if new_value > value or slope < tolerance:
                 break
-            fraction *= max(0.1, 0.5 * slope / (slope + value - new_value))
-        else:
-            break
-        if new_value <= value:
-            remaining = min(remaining, 1e3 * tolerance)
+            fraction *= max(0.1, 0.5 * slope / (slope + value - new_value))  # a parabola's top
+        if not new_value > value:
             break
         radius = min(_LONGEST_STEP, max(2 * fraction * length, radius / 2))
         curvature = _updated(curvature, trial - theta, gradient - new_gradient)
         theta, value, gradient, gained = trial, new_value, new_gradient, new_value - value
     return Summit(theta, value, gradient, curvature, remaining)
-
-
-PATIENCE = 10
 
 
 def _direction(curvature: Array, gradient: Array, at_low: Array, at_high: Array) -> Array:

@@ -1,22 +1,42 @@
-"""Which ascents to make for one output: the starts, and the default kernel's smoothness."""
+"""Which ascents to make for one output: the starts, and the default kernel's smoothness.
+
+Every choice of effort follows from sizes and values, never from the clock.
+"""
 
 import math
+import warnings
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgp._checks import Array
 from fastgp._data import Data
-from fastgp.constraints import Hyperparameter, value_of
+from fastgp._warnings import ConvergenceWarning
+from fastgp.constraints import Hyperparameter, value_of, with_value
 from fastgp.fitting.objective import Objective
-from fastgp.fitting.optimiser import climb
+from fastgp.fitting.optimiser import Summit, climb
+from fastgp.fitting.parameters import Indices
 from fastgp.fitting.progress import Progress
 from fastgp.fitting.scales import Scales
 from fastgp.fitting.starts import completed, completed_noise, typical_values
-from fastgp.inference import Model
-from fastgp.kernels import Kernel, Matern52
-from fastgp.means import Mean
-from fastgp.solvers import Solver
+from fastgp.inference import Model, Problem
+from fastgp.kernels import RBF, Kernel, Matern12, Matern32, Matern52
+from fastgp.kernels._stationary import Stationary
+from fastgp.means import Mean, Trend
+from fastgp.solvers import Inducing, Solver, StateSpace, Vecchia, WeightSpace
+
+_ROUGH, _FINE = 1e-2, 1e-5  # nats left to gain: in comparing summits, and on the last ascent
+_SAME = 0.5  # nats, within which two summits are as good as each other
+_FEW_ROWS, _MANY_ROWS = 400, 1500  # past these, fewer restarts, and then a search on a subset
+_LINEAR_ALLOWANCE = 30  # times as many rows, for an exact solver of linear cost
+# From Matern52, the smoother way and the rougher way. Each step has a factor for the lengthscales,
+# and the nats by which it must beat the last, so that scant evidence leaves the choice alone.
+_SMOOTHNESS: list[list[tuple[type[Stationary], float, float]]] = [
+    [(RBF, 0.6, 1.0)],
+    [(Matern32, 1.4, 0.5), (Matern12, 3.0, 1.0)],
+]
 
 
 class Options(NamedTuple):
@@ -25,6 +45,13 @@ class Options(NamedTuple):
     priors: bool
     restarts: int | None
     progress: Progress
+
+
+class Candidate(NamedTuple):
+    """A summit, and the objective that it belongs to."""
+
+    objective: Objective
+    summit: Summit
 
 
 def learn(
@@ -36,25 +63,185 @@ def learn(
     options: Options,
 ) -> Model:
     """The best model found for one output."""
-    kernel = kernel or Matern52()
-    scales = Scales(data, mean, kernel)
-    kernel, noise = completed(kernel, scales), completed_noise(noise, scales)
-    model = Model(kernel, float(value_of(noise)), mean, solver)
+    given = kernel or Matern52()
+    scales = Scales(data, mean, given)
+    start, noise = completed(given, scales), completed_noise(noise, scales)
+    model = Model(start, float(value_of(noise)), mean, solver)
     if not scales.informative:
         return model
-    typical = typical_values(kernel, noise, scales)
-    objective = Objective(data, model, noise, scales, typical, options.priors)
+    search = Search(scales, typical_values(start, noise, scales), noise, options)
+    return search.run(data, model, choose_smoothness=kernel is None)
 
-    def function(theta: Array) -> tuple[float, Array]:
-        result = objective(theta)
-        options.progress.advance(result[0])
-        return result
 
-    curvature = np.diag(math.sqrt(len(data.X)) / objective.steps**2)
-    summits = [
-        climb(function, start, objective.low, objective.high, curvature, objective.steps, 1e-5)
-        for start in [objective.start, objective.typical][
-            : 1 + (options.restarts != 0 and not np.allclose(objective.start, objective.typical))
-        ]
-    ]
-    return objective.model(max(summits, key=lambda summit: summit.value).theta)
+class Search:
+    """One output's search."""
+
+    def __init__(
+        self, scales: Scales, typical: Array, noise: Hyperparameter, options: Options
+    ) -> None:
+        self._scales, self._typical, self._noise, self._options = scales, typical, noise, options
+
+    def run(self, data: Data, model: Model, choose_smoothness: bool) -> Model:
+        """Explores, on a subset of the rows if they are many, and then finishes on them all."""
+        rows, solver = len(data.X), model.solver
+        if rows > _MANY_ROWS and not isinstance(solver, Vecchia | Inducing):
+            solver = Problem(data, model, gradients=True).solver  # refuses at once what is too big
+        linear = isinstance(solver, StateSpace | WeightSpace)
+        allowance = _LINEAR_ALLOWANCE if linear else 1
+        if rows <= allowance * _MANY_ROWS:
+            held = model._replace(solver=solver) if linear else model  # whatever the profile
+            objective, summit = self._explore(data, held, allowance, choose_smoothness)
+            summit = self._climb(objective, summit.theta, _FINE, summit.curvature)
+        else:
+            size = allowance * _MANY_ROWS // 2
+            part, mean = self._subset(data, size), Trend(0) if type(model.mean) is Trend else 0.0
+            small = model._replace(mean=mean, solver=solver if linear else None)
+            pilot, summit = self._explore(part, small, allowance, choose_smoothness)
+            objective, summit = self._finish(data, model, pilot, summit, rows / size)
+        if reason := self._failure(objective, summit):
+            warnings.warn(f"The fit did not converge: {reason}", ConvergenceWarning, stacklevel=4)
+        return objective.model(summit.theta)._replace(solver=model.solver)
+
+    def _explore(self, data: Data, model: Model, allowance: int, smoothness: bool) -> Candidate:
+        """The highest summit from several starts. More are tried while the results disagree."""
+        objective, asked = self._objective(data, model), self._options.restarts
+        few = len(data.X) <= allowance * _FEW_ROWS and not objective.calls_python
+        starts = _starts(objective, len(data.X), self._scales)
+        best = self._climb(objective, next(starts), _ROUGH)
+        agreements = disagreements = 0
+        for index, start in enumerate(islice(starts, (8 if few else 3) if asked is None else asked)):
+            summit = self._climb(objective, start, _ROUGH, rival=best.value + _SAME)
+            if abs(summit.value - best.value) < 2 * _SAME:
+                agreements += 1
+            else:
+                disagreements += 1
+                agreements *= summit.value < best.value
+            if summit.value > best.value + _ROUGH:
+                best = summit
+            surveyed = index >= objective.starts_elsewhere
+            if asked is None and surveyed and agreements > min(disagreements, 2):
+                break
+        if best.value == -math.inf:
+            raise ValueError(
+                "kernel does not give a positive definite matrix on X at any starting point. If it "
+                "is a Custom kernel, check that it is a valid covariance; if it overflows, rescale X."
+            )
+        found = Candidate(objective, best)
+        return self._smoothest(data, found) if smoothness else found
+
+    def _smoothest(self, data: Data, middle: Candidate) -> Candidate:
+        """Walks from Matern52 to other profiles for as long as the evidence rises."""
+        model, best = middle.objective.problem.model, middle
+        lengthscales = middle.objective.lengthscales
+        for way in _SMOOTHNESS:
+            for profile, factor, margin in way:
+                kernel = profile(**model.kernel._arguments())  # type: ignore[attr-defined]
+                try:
+                    objective = self._objective(data, model._replace(kernel=kernel))
+                except NotImplementedError:  # the solver does not serve this profile
+                    break
+                last = best.summit
+                start, rival = last.theta + math.log(factor) * lengthscales, last.value + margin
+                summit = self._climb(objective, start, _ROUGH, rival=rival)
+                if summit.value <= rival:
+                    break
+                best = Candidate(objective, summit)
+            if best is not middle:
+                break
+        return best
+
+    def _finish(
+        self, data: Data, model: Model, pilot: Objective, summit: Summit, ratio: float
+    ) -> Candidate:
+        """The one ascent on all of many rows, from the summit of a subset `ratio` times smaller."""
+        found = pilot.model(summit.theta)
+        # An approximate solver freezes its neighbours or points at these better lengthscales.
+        noise = with_value(self._noise, found.noise_variance)
+        objective = self._objective(data, model._replace(kernel=found.kernel), noise)
+        start = objective.start
+        if pilot.starts_elsewhere:  # the user may know what a subset cannot show
+            start = max([start, pilot.start], key=lambda theta: objective(theta)[0])
+        tolerance = 1e-6 * len(data.X)
+        curvature = math.sqrt(ratio) * summit.curvature
+        return Candidate(objective, self._climb(objective, start, tolerance, curvature))
+
+    def _subset(self, data: Data, size: int) -> Data:
+        rows, known = _representatives(self._scales, size), data.known_variance
+        y = self._scales.residuals[0, rows]
+        return Data(data.X[rows], data.names, y, None if known is None else known[rows])
+
+    def _objective(self, data: Data, model: Model, noise: Hyperparameter = None) -> Objective:
+        noise = self._noise if noise is None else noise
+        return Objective(data, model, noise, self._scales, self._typical, self._options.priors)
+
+    def _climb(
+        self,
+        objective: Objective,
+        start: Array,
+        tolerance: float,
+        curvature: Array | None = None,
+        rival: float = -math.inf,
+    ) -> Summit:
+        def reported(theta: Array) -> tuple[float, Array]:
+            result = objective(theta)
+            self._options.progress.advance(result[0])
+            return result
+
+        if curvature is None:
+            curvature = np.diag(math.sqrt(len(objective.problem.data.X)) / objective.box.steps**2)
+        return climb(reported, start, objective.box, curvature, tolerance, rival)
+
+    def _failure(self, objective: Objective, summit: Summit) -> str | None:
+        """Why the result cannot be trusted, if it cannot."""
+        theta, box = summit.theta, objective.box
+        slope = summit.gradient * box.steps
+        held = np.where(slope > 0, theta >= box.high, theta <= box.low)
+        steep = np.abs(slope) > 1
+        if (escaping := held & steep & (np.abs(theta - objective.typical) > 15)).any():
+            return (
+                f"{objective.names[escaping.argmax()]} ran to the limit of the search, many orders "
+                "of magnitude from the data's scale. The kernel or the mean may not suit the data."
+            )
+        if summit.remaining > 1 and (steep & ~held).any():
+            return (
+                f"the likelihood was still rising along "
+                f"{objective.names[np.abs(slope * ~held).argmax()]} when the search stalled. A "
+                "Custom kernel must be smooth in its parameters, and valid at all their values "
+                "unless they are Bounded. Otherwise, try other starting values or more restarts."
+            )
+        if self._options.restarts == 0 and objective.starts_elsewhere:
+            gap = objective(np.clip(objective.typical, box.low, box.high))[0] - summit.value
+            if gap > 2:
+                return (
+                    f"from the starting values given it ended {gap:.3g} nats below a plain guess "
+                    "from the data's scales. Omit those values, or allow restarts."
+                )
+        return None
+
+
+def _starts(objective: Objective, rows: int, scales: Scales) -> Iterator[Array]:
+    """The given values, the data's own, a wiggly and nearly noise-free model, then random ones."""
+    yield objective.start
+    if objective.starts_elsewhere:
+        yield objective.typical
+    lengthscales, noise = objective.lengthscales, objective.noise
+    spacing = min(-1.0, math.log(4) - math.log(rows) / max(1, scales.varies.sum()))
+    yield objective.typical + spacing * lengthscales - 4 * noise
+    rng = np.random.default_rng(0)
+    while True:
+        common, level = rng.uniform(spacing, 1), rng.uniform(-8, 1)
+        scatter = rng.standard_normal(len(noise)) * objective.box.steps
+        yield objective.typical + scatter + common * lengthscales + level * noise
+
+
+def _representatives(scales: Scales, size: int) -> Indices:
+    """About `size` rows: half spread over the data, and half in clumps that show the fine scale."""
+    rng, clumps = np.random.default_rng(0), 5
+    chosen = [rng.choice(len(scales.X), size // 2, replace=False)]
+    standard = (scales.X - scales.centre) / scales.spread
+    for anchor in chosen[0][:clumps]:
+        # The random stretch breaks a grid's ties, which rounding would otherwise decide.
+        distance = np.square(standard - standard[anchor]).sum(axis=1)
+        distance = (distance + 1e-9) * rng.uniform(1, 1.01, len(distance))
+        chosen.append(np.argpartition(distance, size // (2 * clumps))[: size // (2 * clumps)])
+    return np.unique(np.concatenate(chosen))
