@@ -1,5 +1,125 @@
-"""Not written yet."""
+"""The solver for many rows in many dimensions: which points summarise the data."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastgp._checks import (
+    Array,
+    Names,
+    frozen,
+    query_inputs,
+    training_inputs,
+    whole_number,
+    with_names,
+)
+from fastgp._core.blas_threads import serial_blas
+from fastgp._core.matrices import diagonal, pairwise
+from fastgp._core.program import Program
+from fastgp._memory import require_memory
+from fastgp.solvers._base import Factoriser, Solver
+from fastgp.solvers._collapsed import factorise_collapsed
+
+_CANDIDATES = 8  # rows considered for each point chosen
 
 
-class Inducing:
-    pass
+@dataclass(frozen=True, eq=False, repr=False)
+class Inducing(Solver):
+    """Approximate, for any kernel: O(nm²) time and O(n + m²) memory with m inducing points.
+
+    `points` is a count, or the points themselves as (m, d), or (m,) for one feature. A count
+    picks that many rows of X, or all if there are fewer, and `fit` goes on to move them. Given
+    points stay put. `columns` names their features, as a frame does, to match them with X's.
+    The evidence is a lower bound on the exact one: Titsias's collapsed variational bound.
+    """
+
+    points: Any = 512
+    columns: Names = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        given, columns = self.points, self.columns
+        if hasattr(given, "__len__") and getattr(given, "ndim", 1) and not isinstance(given, str):
+            points, names = training_inputs(given, "points")
+            columns = names if columns is None else tuple(columns)
+            if columns is not None and len(columns) != points.shape[1]:
+                raise ValueError(
+                    f"columns has {len(columns)} name(s), but points has {points.shape[1]} "
+                    "feature(s). Give one for each."
+                )
+            object.__setattr__(self, "points", frozen(points))
+            object.__setattr__(self, "columns", columns)
+        elif columns is not None:
+            raise ValueError("columns names the features of given points. Omit it with a count.")
+        else:
+            object.__setattr__(self, "points", whole_number(given, "points", minimum=1))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Inducing)
+            and self.columns == other.columns
+            and np.array_equal(self.points, other.points)
+        )
+
+    def __hash__(self) -> int:
+        return hash((np.shape(self.points), self.columns))
+
+    def __repr__(self) -> str:
+        if isinstance(self.points, int):
+            return f"Inducing(points={self.points})"
+        return "Inducing(points=<{} × {} array>)".format(*self.points.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Inducing, columns=self.columns), (self.points,)  # read-only again
+
+    def _matched(self, names: Names) -> "Inducing":
+        if names is None or self.columns in (None, names):
+            return self
+        points, _ = query_inputs(with_names(self.points, self.columns), len(names), names, "points")
+        return Inducing(points, columns=names)
+
+    def _frozen(self, program: Program, X: Array) -> "Inducing":
+        if not isinstance(self.points, int):
+            return self
+        _require_room(min(self.points, len(X)), gradients=False)
+        return Inducing(X if self.points >= len(X) else _spread_rows(program, X, self.points))
+
+    def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
+        count, features = self.points.shape
+        if features != X.shape[1]:
+            raise ValueError(
+                f"points has {features} feature(s), but X has {X.shape[1]}. Give the inducing "
+                f"points as (m, {X.shape[1]}), or give their count."
+            )
+        program.check_domain(self.points, "points")
+        _require_room(count, gradients)
+        return partial(factorise_collapsed, X, self.points)
+
+
+def _require_room(count: int, gradients: bool) -> None:
+    squares = (7 if gradients else 4) + serial_blas.allowed() / 2  # each thread sums a triangle
+    require_memory(
+        8 * squares * count**2, f"The inducing solver with {count:,} points", "Use fewer points."
+    )
+
+
+def _spread_rows(program: Program, X: Array, count: int) -> Array:
+    """Rows that follow the data's density yet keep apart, in the distance that the kernel sets.
+
+    Each is the farthest from those before it, after a random handicap: without one they would
+    gather at the edges of a space of many dimensions.
+    """
+    rng = np.random.default_rng(0)
+    candidates = X[rng.choice(len(X), min(len(X), _CANDIDATES * count), replace=False)]
+    handicap = rng.uniform(1, 4, len(candidates))
+    variances = diagonal(program, candidates)
+    scores = np.full(len(candidates), np.inf)
+    chosen = np.empty(count, dtype=np.intp)
+    with np.errstate(over="ignore", invalid="ignore"):  # conditioning reports an overflow
+        for index in range(count):
+            chosen[index] = row = scores.argmax()
+            covariances = pairwise(program, candidates[row : row + 1], candidates)[0]
+            np.fmin(scores, (variances + variances[row] - 2 * covariances) / handicap, out=scores)
+            scores[row] = -np.inf
+    return candidates[chosen]

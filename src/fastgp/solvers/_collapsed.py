@@ -1,0 +1,212 @@
+"""Titsias's collapsed bound (2009), as the factor of a low-rank matrix plus noise.
+
+For inducing points Z, let k(Z, Z) = UᵀU, K = k(Z, X) and V = U⁻ᵀK, and let D be the noise. The
+bound is the evidence under A = VᵀV + D, less ½ tr D⁻¹(k(X, X) - VᵀV). The whitened values at Z
+have the posterior precision I + S = RᵀR, with S = V D⁻¹ Vᵀ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.lapack import dpotrf, dpstrf
+
+from fastgp._checks import Array
+from fastgp._core import streams
+from fastgp._core.blas_threads import serial_blas
+from fastgp._core.cholesky import Cholesky, factorise
+from fastgp._core.joint import joint_covariance
+from fastgp._core.kriging import DenseKriging, Kriging
+from fastgp._core.matrices import diagonal, pairwise
+from fastgp._core.program import Program
+from fastgp._core.triangle import Triangle
+from fastgp.solvers._base import WORST_CONDITION, Factor
+
+# Summing over K and solving with U afterwards takes 3nm² flops for a value and gradient, against
+# 5nm² for summing over V. It multiplies rounding errors by k(Z, Z)'s condition times the ratio of
+# signal to noise, and serves while that product is below this.
+_MILD_AMPLIFICATION = 1e8
+_NEGLIGIBLE_PIVOT = 1e-14  # of a point's prior variance; rounding leaves about a tenth of it
+_MOST_ROUNDS = 6
+_TINY = np.finfo(float).tiny
+
+
+class Support(NamedTuple):
+    """The inducing points that the others do not determine."""
+
+    points: Array
+    rows: NDArray[np.intp] | slice  # where they are among all
+    cholesky: Cholesky  # U
+    delicate: bool  # whether sums must be over V
+
+
+class Fit(NamedTuple):
+    """Columns regressed on the inducing points. The residuals are remainder - Kᵀ last_step."""
+
+    values: Array  # β, the posterior mean of the whitened values at Z
+    weights: Array  # U⁻¹β
+    remainder: Array
+    last_step: Array
+
+
+def factorise_collapsed(
+    X: Array, points: Array, program: Program, noise: Array, by_points: Array | None = None
+) -> "CollapsedFactor | None":
+    """The factor, if it can be trusted. Nothing is kept between calls, so `points` may move.
+
+    Its `gradient` also writes the gradient by the points to `by_points`, (m, d), if that is given.
+    """
+    variances = diagonal(program, X)
+    # The bound divides rounding errors by the noise. The slack admits the least jitter.
+    if not np.all((noise > 0) & (np.abs(variances) / (1.001 * WORST_CONDITION) <= noise)):
+        return None
+    signal = float((variances / noise).sum())
+    support = _support(program, points, signal / len(X))
+    if support is None:
+        return None
+    gram = streams.gram(support.cholesky, X, noise, support.delicate)
+    if not support.delicate:
+        gram = _on_both_sides(support.cholesky, gram, lower=True)
+    unexplained = signal - float(np.trace(gram))
+    with serial_blas:
+        lower, failed = dpotrf(_plus_identity(gram.copy()).T, lower=True, overwrite_a=True)
+    if failed or not unexplained >= -1e-6 * signal:  # only an invalid kernel explains too much
+        return None
+    precision = Triangle.from_upper(lower.T)
+    return CollapsedFactor(X, noise, support, gram, precision, max(unexplained, 0), by_points)
+
+
+class CollapsedFactor(Factor):
+    """A = VᵀV + D, with the bound's trace term in its determinant."""
+
+    def __init__(
+        self,
+        X: Array,
+        noise: Array,
+        support: Support,
+        gram: Array,
+        precision: Triangle,
+        unexplained: float,
+        by_points: Array | None,
+    ) -> None:
+        self._support, self._cholesky, self._noise = support, support.cholesky, noise
+        self._gram, self._precision, self._by_points = gram, precision, by_points
+        self._stream = (support.cholesky, X, noise)
+        self.log_determinant = (
+            float(np.log(noise).sum()) + precision.log_determinant() + unexplained
+        )
+
+    def whiten(self, columns: Array) -> Array:
+        # bᵀA⁻¹b as a sum of squares: Woodbury's difference would cancel under little noise.
+        fit = self._regress(columns)
+        return np.concatenate((self._residuals(fit) / np.sqrt(self._noise), fit.values), axis=1)
+
+    def solve(self, columns: Array) -> Array:
+        return self._residuals(self._regress(columns)) / self._noise
+
+    def kriging(self, columns: Array) -> Kriging:
+        return DenseKriging(self._cholesky, self._regress(columns).weights, self._precision)
+
+    def covariance(self, X: Array) -> Array:
+        cross = pairwise(self._cholesky.program, X, self._support.points)
+        root = self._precision.solve(self._cholesky.solve(cross, upper=False), upper=False)
+        return _plus_squares(joint_covariance(self._cholesky, X), root.T)
+
+    def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
+        cholesky, delicate = self._cholesky, self._support.delicate
+        fit = self._regress(columns)
+        explained = _plus_identity(-self._precision.solve(np.eye(cholesky.size)))  # I - (RᵀR)⁻¹
+        own = _plus_squares(outputs * (self._gram - explained), fit.values)
+        own = _on_both_sides(cholesky, own, lower=False)
+        own *= -0.5
+        if delicate:
+            gain = cholesky.solve(explained, lower=False)
+        else:
+            gain = _on_both_sides(cholesky, explained, lower=False)
+        by_values, by_noise, by_support = streams.contract(
+            *self._stream,
+            fit.remainder,
+            fit.last_step,
+            fit.weights,
+            outputs,
+            gain,
+            delicate,
+            own,
+            self._by_points is not None,
+        )
+        if self._by_points is not None:
+            self._by_points[:] = 0
+            self._by_points[self._support.rows] = by_support
+        return by_values, by_noise
+
+    def _regress(self, columns: Array) -> Fit:
+        """Refines on the residuals, which wins back the digits that projecting on K loses.
+
+        A round costs O(nm), where projecting on V would cost O(nm²). The last step is kept apart,
+        since it also cancels the part of the remainder's rounding that the gradient would magnify.
+        """
+        values, weights = np.zeros((2, len(columns), self._cholesky.size))
+        sizes: list[Array] = []
+        for _ in range(_MOST_ROUNDS if self._support.delicate else 1):
+            remainder, projection = streams.subtract(*self._stream, columns, weights, project=True)
+            imbalance = self._cholesky.solve(projection, upper=False) - values
+            scaled = self._precision.solve(imbalance, upper=False)
+            change = self._precision.solve(scaled, lower=False)
+            step = self._cholesky.solve(change, lower=False)
+            values += change
+            weights += step
+            sizes.append(np.abs(scaled).max(axis=1) + _TINY)
+            if len(sizes) > 1:
+                rate = sizes[-1] / sizes[-2]
+                if np.all((rate > 0.5) | (rate * sizes[-1] <= 1e-14 * sizes[0])):
+                    break  # stalled, or the next step would be rounding
+        return Fit(values, weights, remainder, step)
+
+    def _residuals(self, fit: Fit) -> Array:
+        return streams.subtract(*self._stream, fit.remainder, fit.last_step, project=False)[0]
+
+
+def _support(program: Program, points: Array, signal_to_noise: float) -> Support | None:
+    """All the points if they are far from redundant; None if the kernel is invalid on them."""
+    if cholesky := factorise(program, points, np.zeros(len(points))):
+        condition = float((cholesky.diagonal * cholesky.inverse_diagonal()).max())
+        if condition * (1 + signal_to_noise) <= _MILD_AMPLIFICATION:
+            return Support(points, slice(None), cholesky, delicate=False)
+
+    correlations = pairwise(program, points, points)
+    variances = correlations.diagonal().copy()
+    if not (np.isfinite(correlations).all() and variances.min() >= 0):
+        return None
+    scales = np.sqrt(variances, where=variances > 0, out=np.ones(len(points)))
+    correlations /= scales
+    correlations /= scales[:, None]
+    with serial_blas:
+        lower, order, rank, _ = dpstrf(
+            correlations.T, _NEGLIGIBLE_PIVOT, lower=True, overwrite_a=True
+        )
+    if np.any(np.square(lower[rank:, :rank]).sum(axis=1) > 1 + 1e-6):
+        return None
+    while True:
+        # With no variance at any point K is zero, and one point of any variance stands for none.
+        rows = order[: max(rank, 1)].astype(np.intp) - 1
+        if cholesky := factorise(program, points[rows], np.full(len(rows), float(rank == 0))):
+            return Support(points[rows], rows, cholesky, delicate=True)
+        rank = rank * 15 // 16  # rounding in another order has lost one of the last pivots
+
+
+def _on_both_sides(triangle: Triangle, symmetric: Array, lower: bool) -> Array:
+    """U⁻ᵀ · symmetric · U⁻¹ if `lower`, and else U⁻¹ · symmetric · U⁻ᵀ."""
+    half = triangle.solve(symmetric, lower, not lower).T.copy()
+    return triangle.solve(half, lower, not lower)
+
+
+def _plus_identity(square: Array) -> Array:
+    square.flat[:: len(square) + 1] += 1
+    return square
+
+
+def _plus_squares(square: Array, rows: Array) -> Array:
+    """square += rowsᵀ rows."""
+    with serial_blas:
+        square += rows.T @ rows
+    return square
