@@ -149,6 +149,15 @@ def whole_number(value: Any, name: str, minimum: int = 0) -> int:
     return number
 
 
+def random_generator(rng: Any) -> "np.random.Generator":
+    """The generator for a seed, a `Generator` or None."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        message = f"rng must be a non-negative integer or a NumPy Generator, not {rng!r}."
+        raise type(error)(message) from None
+
+
 def row_indices(value: Any, size: int, name: str) -> NDArray[np.intp]:
     """The distinct positions in range(size) that an int, sequence, slice or mask picks: (m,)."""
     if isinstance(value, slice):

@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
-from ._checks import Array, frozen, query_inputs, real_array, row_indices, whole_number
+from ._checks import (
+    Array,
+    frozen,
+    query_inputs,
+    random_generator,
+    real_array,
+    row_indices,
+    whole_number,
+)
 from ._memory import require_memory
 from ._warnings import NumericalWarning
 
@@ -176,11 +184,7 @@ class Gaussian:
     def sample(self, count: int, rng: int | np.random.Generator | None = None) -> Array:
         """`count` independent draws, as (count, dim). `rng` is a seed or a NumPy `Generator`."""
         count, dim = whole_number(count, "count"), len(self._mean)
-        try:
-            generator = np.random.default_rng(rng)
-        except (TypeError, ValueError) as error:
-            message = f"rng must be a non-negative integer or a NumPy Generator, not {rng!r}."
-            raise type(error)(message) from None
+        generator = random_generator(rng)
         factor = self._factor()
         require_memory(
             8 * count * (dim + factor.rank),
