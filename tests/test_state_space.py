@@ -256,3 +256,17 @@ def test_ctrl_c_stops_the_filter():
     with pytest.raises(KeyboardInterrupt) as caught:
         likelihood(likelihood.initial)
     assert any("Job.wait" in entry.name for entry in caught.traceback)
+
+
+@pytest.mark.parametrize("rows", [4096, 4097, 13_000])
+def test_a_trend_on_many_rows_is_weighted_least_squares(rows):
+    x, y = series(rows)
+    Y, noise = np.column_stack([y, y**2]), 0.1 + x
+    gp = fastgp.condition(
+        x, Y, k.Matern12(1, 0) + k.Linear(1e-4), known_variance=noise, mean=Trend(0)
+    )
+    design = np.vstack([np.column_stack([x**0, x]) / np.sqrt(noise)[:, None], [0, 100]])
+    weights = np.linalg.lstsq(design, np.vstack([Y / np.sqrt(noise)[:, None], [0, 0]]), rcond=None)[
+        0
+    ]
+    assert_allclose(gp.predict_mean([0.0, 1.0]), weights.cumsum(axis=0), rtol=1e-11)

@@ -4,7 +4,8 @@ class Regression:
     upper: Array
     root: Array
     coefficients: Array
-    columns: Array
     misfit: float
     log_determinant: float
     def __init__(self, columns: Array, whitened: Array, precision: Array) -> None: ...
+    @property
+    def columns(self) -> Array: ...

@@ -2,11 +2,14 @@
 
 cimport cython
 from libc.math cimport fabs, log
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from fastgp._core cimport arrays, blas
 
 from fastgp._core.blas_threads import serial_blas
+
+cdef enum:
+    ROWS_IN_BLOCK = 4096
 
 
 @cython.final
@@ -21,45 +24,49 @@ cdef class Regression:
     cdef readonly object upper  # R, (p, p): the coefficients' posterior precision is RᵀR
     cdef readonly object root  # R⁻¹
     cdef readonly object coefficients  # β, (p, k)
-    cdef readonly object columns  # (k + p, n): the residuals y - Φβ, then ΦR⁻¹
     cdef readonly double misfit  # the minimum, summed over the outputs
     cdef readonly double log_determinant  # of RᵀR
+    cdef object given, transformed
 
     def __init__(self, columns, whitened, precision):
         cdef Py_ssize_t i, p = len(precision), count = len(columns), length = whitened.shape[1]
         cdef const double* values = arrays.vector_data(whitened, count * length)
-        cdef double flops = <double>p * count * (length + p)
+        self.given = columns
         if p == 0:
-            self.columns = columns
+            self.transformed = columns
             for i in range(count * length):
                 self.misfit += values[i] * values[i]
-        elif 500 < flops < 1e9:  # enough for BLAS to start threads, too little for them to pay
+        elif threads_hinder(p, count, length):
             with serial_blas:
-                self.solve(columns, values, length, precision)
+                self.solve(values, length, precision)
         else:
-            self.solve(columns, values, length, precision)
+            self.solve(values, length, precision)
 
-    cdef int solve(self, columns, const double* whitened, Py_ssize_t length, precision) except -1:
-        cdef Py_ssize_t p = len(precision), count = len(columns), k = count - p
-        cdef Py_ssize_t i, j, n = columns.shape[1], rows = length + p
-        cdef const double* source = arrays.vector_data(columns, count * n)
+    @property
+    def columns(self):
+        """(k + p, n): the residuals y - Φβ, then ΦR⁻¹. The likelihood alone does not need them."""
+        if self.transformed is None:
+            if threads_hinder(len(self.upper), len(self.given), self.given.shape[1]):
+                with serial_blas:
+                    self.transformed = self.transform()
+            else:
+                self.transformed = self.transform()
+        return self.transformed
+
+    cdef int solve(self, const double* whitened, Py_ssize_t length, precision) except -1:
+        cdef Py_ssize_t p = len(precision), count = len(self.given), k = count - p
         cdef const double* prior = arrays.vector_data(precision, p)
-        storage = arrays.zeros(count * rows)
+        cdef Py_ssize_t block = min(length, max(ROWS_IN_BLOCK, 32 * count))
+        cdef Py_ssize_t i, j, rows = block + p + (count if block < length else 0)
+        storage = arrays.empty(count * rows)
         cdef double* stack = arrays.data(storage)
         self.upper, self.root = arrays.matrix(p, p), arrays.matrix(p, p)
-        self.coefficients, self.columns = arrays.matrix(p, k), arrays.matrix(count, n)
+        self.coefficients = arrays.matrix(p, k)
         cdef double* upper = arrays.data(self.upper)
         cdef double* root = arrays.data(self.root)
         cdef double* beta = arrays.data(self.coefficients)
-        cdef double* out = arrays.data(self.columns)
         with nogil:
-            # The prior acts as p further observations, of zero.
-            for j in range(count):
-                memcpy(stack + j * rows, whitened + j * length, length * sizeof(double))
-            for j in range(p):
-                stack[j * rows + length + j] = prior[j]
-            blas.triangularise(stack, count, rows)
-
+            reduce(whitened, count, length, prior, p, block, stack, rows)
             for i in range(p):
                 for j in range(p):
                     upper[i * p + j] = stack[j * rows + i] if j >= i else 0.0
@@ -70,12 +77,53 @@ cdef class Regression:
             for j in range(p, count):
                 for i in range(p, min(j + 1, rows)):
                     self.misfit += stack[j * rows + i] * stack[j * rows + i]
-
-            memcpy(out, source + p * n, k * n * sizeof(double))
-            memcpy(out + k * n, source, p * n * sizeof(double))
             blas.solve_triangle(upper, False, p, root, p, p)
-            blas.solve_triangle(upper, True, p, out + k * n, p, n)
             if k:
                 blas.solve_triangle(upper, False, p, beta, p, k)
-                blas.multiply_add(-1.0, beta, True, k, source, out, k, n, p)
         return 0
+
+    cdef object transform(self):
+        cdef Py_ssize_t p = len(self.upper), k = len(self.given) - p, n = self.given.shape[1]
+        cdef const double* source = arrays.vector_data(self.given, (p + k) * n)
+        cdef const double* upper = arrays.data(self.upper)
+        cdef const double* beta = arrays.data(self.coefficients)
+        result = arrays.matrix(k + p, n)
+        cdef double* out = arrays.data(result)
+        with nogil:
+            memcpy(out, source + p * n, k * n * sizeof(double))
+            memcpy(out + k * n, source, p * n * sizeof(double))
+            blas.solve_triangle(upper, True, p, out + k * n, p, n)
+            if k:
+                blas.multiply_add(-1.0, beta, True, k, source, out, k, n, p)
+        return result
+
+
+cdef bint threads_hinder(double p, double count, double length) noexcept:
+    """Whether the work is enough for BLAS to start threads, yet too little for them to pay."""
+    return 500 < p * count * (length + p) < 1e9
+
+
+cdef int reduce(
+    const double* whitened, Py_ssize_t count, Py_ssize_t length, const double* prior, Py_ssize_t p,
+    Py_ssize_t block, double* stack, Py_ssize_t rows,
+) except -1 nogil:
+    """QR of the columns, a block of rows at a time beneath the R so far, so as to stay in cache.
+
+    The stack is (count, rows), and its columns end up starting with R's.
+    """
+    cdef Py_ssize_t j, taken, start = 0, kept = 0
+    cdef double* column
+    while True:
+        taken = min(block, length - start)
+        for j in range(count):
+            column = stack + j * rows
+            if kept:
+                memset(column + j + 1, 0, (kept - j - 1) * sizeof(double))
+            memcpy(column + kept, whitened + j * length + start, taken * sizeof(double))
+            memset(column + kept + taken, 0, (rows - kept - taken) * sizeof(double))
+        start, kept = start + taken, count
+        for j in range(p if start == length else 0):  # the prior: p more observations, of zero
+            stack[j * rows + rows - p + j] = prior[j]
+        blas.triangularise(stack, count, rows)
+        if start == length:
+            return 0
