@@ -33,8 +33,12 @@ cdef class Sweep(Job):
     cdef void visit(self) noexcept nogil
 
 
+cdef inline Py_ssize_t record_size(Py_ssize_t size) noexcept nogil:
+    return at(size, 0) + 2
+
+
 cdef inline double* record_of(Filter filter, Py_ssize_t knot, Py_ssize_t size) noexcept nogil:
-    return filter.records + knot * (at(size, 0) + 2)
+    return filter.records + knot * record_size(size)
 
 
 cdef inline double precision_of(const double* record, Py_ssize_t size) noexcept nogil:

@@ -19,12 +19,11 @@ cdef class Filter:
 
     def __init__(self, Chain chain not None, times, noise):
         cdef Factorise job = Factorise.__new__(Factorise)
-        cdef Py_ssize_t record_size = at(chain.size, 0) + 2
         self.chain, self.length, self.least_variance = chain, len(noise), INFINITY
-        self.storage = times, arrays.empty((1 + self.length) * record_size)
+        self.storage = times, arrays.empty((1 + self.length) * record_size(chain.size))
         self.times = arrays.vector_data(times, 1 + self.length)
         self.records = arrays.data(self.storage[1])
-        memset(self.records, 0, record_size * sizeof(double))
+        memset(self.records, 0, record_size(chain.size) * sizeof(double))
         job.noise = arrays.vector_data(noise, self.length)
         job.over(self, False)
 
@@ -119,7 +118,7 @@ cdef class Factorise(Sweep):
             variance = latest[0] + noise[t]
             precision = 1.0 / variance
             latest[entries] = noise[t] * precision if noise[t] < INFINITY else 1.0
-            record += entries + 2
+            record += record_size(size)
             for i in range(entries + 1):
                 record[i] = latest[i]
             record[entries + 1] = precision
@@ -148,30 +147,34 @@ cdef class Whiten(Sweep):
 
     cdef inline void sized_visit(self, Py_ssize_t size) noexcept nogil:
         cdef double[MOST_STATES] mean
-        cdef Py_ssize_t c, t, i, j, place, first = self.first, count = self.count
+        cdef Py_ssize_t c, t, i, j, first = self.first, count = self.count
         cdef Py_ssize_t columns = self.columns
         cdef double* means = self.means
+        cdef const double* table = self.table
         cdef const double* record
-        cdef double innovation, gain
+        cdef const double* values
+        cdef double* whitened
+        cdef double innovation, gain, precision
         cdef Step step
         for c in range(columns):
-            place = c * self.filter.length + first - 1
+            values = self.values + c * self.filter.length + first - 1
+            whitened = self.whitened + (values - self.values)
+            record = record_of(self.filter, first, size)
             for i in range(size):
                 mean[i] = self.latest[c * size + i]
             for t in range(count):
-                step = Step(self.table + t, count, size)
-                record = record_of(self.filter, first + t, size)
+                step, precision = Step(table + t, count, size), precision_of(record, size)
                 for i in range(size):
                     mean[i] *= transition(step, i, i)
                     for j in range(i + 1, size):
                         mean[i] += transition(step, i, j) * mean[j]
-                innovation = self.values[place + t] - mean[0]
-                gain = record[0] * precision_of(record, size)
-                self.whitened[place + t] = innovation * sqrt(precision_of(record, size))
+                innovation, gain = values[t] - mean[0], record[0] * precision
+                whitened[t] = innovation * sqrt(precision)
                 for i in range(size):
                     mean[i] += (gain * record[at(i, 0)] if i else gain) * innovation
                     if means != NULL:
                         means[((first + t) * columns + c) * size + i] = mean[i]
+                record += record_size(size)
             for i in range(size):
                 self.latest[c * size + i] = mean[i]
 

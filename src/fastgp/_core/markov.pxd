@@ -51,6 +51,10 @@ cdef inline void unrolled(Sized function, void* task, Py_ssize_t size) noexcept 
         function(task, 3)
     elif size == 4:
         function(task, 4)
+    elif size == 5:
+        function(task, 5)
+    elif size == 6:
+        function(task, 6)
     else:
         function(task, size)
 

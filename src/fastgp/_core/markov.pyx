@@ -108,10 +108,16 @@ cdef inline void matern(
     cdef Py_ssize_t t
     cdef double s, decay, x, term1, term2, term3, term4, p1, p2, p3, p4, p5
     cdef double scale, first, second, third, cross, l10, l20, l21
+    cdef double[CHUNK] tails
+    # In one loop, the chain of dependent operations would be too long for steps to overlap.
     for t in range(count):
-        s = min((stops[t] - starts[t]) / component.lengthscale * sqrt(2 * size - 1), 800.0)
-        decay, x = exp_negative(-s), 2.0 * s
-        out.diagonals[0][t], out.reach[t] = decay, s if decay > 0.0 else 0.0
+        s = (stops[t] - starts[t]) / component.lengthscale * sqrt(2 * size - 1)
+        out.reach[t] = min(s, 800.0)
+    for t in range(count):
+        out.diagonals[0][t], tails[t] = exp_negative(-out.reach[t]), tail(2.0 * out.reach[t])
+    for t in range(count):
+        s, decay = out.reach[t], out.diagonals[0][t]
+        x, out.reach[t] = 2.0 * s, s if decay > 0.0 else 0.0
         out.diagonals[1][t], out.diagonals[2][t] = decay * s, decay * s * s * 0.5
 
         # P(k, x) is the tail, from k on, of the Poisson terms e⁻ˣ xᵏ / k!.
@@ -119,7 +125,7 @@ cdef inline void matern(
         term2 = term1 * x * 0.5
         term3 = term2 * x * (1.0 / 3.0)
         term4 = term3 * x * 0.25
-        p5 = term4 * tail(x) if x < 1.5 else 1.0 - (decay * decay + term1 + term2 + term3 + term4)
+        p5 = term4 * tails[t] if x < 1.5 else 1.0 - (decay * decay + term1 + term2 + term3 + term4)
         p4 = p5 + term4
         p3 = p4 + term3
         p2 = p3 + term2
@@ -149,8 +155,11 @@ cdef inline double reciprocal(double variance) noexcept nogil:
 cdef inline double tail(double x) noexcept nogil:
     """Σ xᵏ 4! / (4 + k)! from k = 1, to rounding for x < 1.5, in two chains side by side."""
     cdef Py_ssize_t k
-    cdef double odd = 1.0, even = 1.0, square = x * x
-    for k in range(7, 0, -1):
-        odd = 1.0 + odd * (square * (1.0 / ((2 * k + 4) * (2 * k + 5))))
-        even = 1.0 + even * (square * (1.0 / ((2 * k + 5) * (2 * k + 6))))
-    return x * 0.2 * odd + square * (1.0 / 30.0) * even
+    cdef double odd = -0.0, even = -0.0, square = x * x
+    cdef double coefficient = 24.0 / 2432902008176640000.0  # 4! / 20!
+    for k in range(8):
+        even = even * square + coefficient
+        coefficient *= 20 - 2 * k
+        odd = odd * square + coefficient
+        coefficient *= 19 - 2 * k
+    return x * odd + square * even

@@ -52,7 +52,7 @@ cdef inline void smooth(void* job, Py_ssize_t size) noexcept nogil:
 
 cdef inline void smooth_chunk(Smooth job, Py_ssize_t size) noexcept nogil:
     cdef double[4 * MOST_STATES * MOST_STATES] rows, triangle
-    cdef double[2 * MOST_STATES] weights
+    cdef double[2 * MOST_STATES] weights, passed
     cdef Py_ssize_t t, c, i, j, knot, width = 2 * size, entries = at(size, 0)
     cdef Py_ssize_t count = job.count, columns = job.columns
     cdef const double* record
@@ -76,10 +76,11 @@ cdef inline void smooth_chunk(Smooth job, Py_ssize_t size) noexcept nogil:
         for i in range(size):
             for j in range(size):
                 gains[i * size + j] = triangle[at(size + i, j)]
+            multiply(covariance, triangle + at(size + i, 0), size, passed)
             for j in range(i + 1):
                 covariance[at(i, j) - entries] = inner(
                     rows + (size + i) * width, rows + (size + j) * width, weights, width
-                ) + form(covariance, triangle + at(size + i, 0), triangle + at(size + j, 0), size)
+                ) + dot(passed, triangle + at(size + j, 0), size)
         for c in range(columns):
             shift = job.shifts + (knot * columns + c) * size
             shift[0] += record[0] * sqrt(precision_of(record, size)) * job.whitened[
@@ -97,15 +98,15 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexce
     return total
 
 
-cdef inline double form(
-    const double* packed, const double* a, const double* b, Py_ssize_t size
+cdef inline void multiply(
+    const double* packed, const double* vector, Py_ssize_t size, double* out
 ) noexcept nogil:
-    """aᵀCb, for a symmetric C whose lower half is packed by rows."""
-    cdef Py_ssize_t i
-    cdef double total = -0.0
+    """By a symmetric matrix whose lower half is packed by rows."""
+    cdef Py_ssize_t i, j
     for i in range(size):
-        total += a[i] * dot(packed + at(i, 0), b, i + 1) + b[i] * dot(packed + at(i, 0), a, i)
-    return total
+        out[i] = dot(packed + at(i, 0), vector, i + 1)
+        for j in range(i):
+            out[j] += packed[at(i, j)] * vector[i]
 
 
 @cython.final
@@ -177,7 +178,7 @@ cdef inline void interpolate_batch(
 ) noexcept nogil:
     cdef double[3 * MOST_STATES * (MOST_STATES + 1)] rows
     cdef double[(MOST_STATES + 1) * (MOST_STATES + 1)] triangle
-    cdef double[3 * MOST_STATES] weights
+    cdef double[3 * MOST_STATES] weights, passed
     cdef Batch batch = queries.batch
     cdef Py_ssize_t q, c, i, j, k, knot, width = 3 * size
     cdef Py_ssize_t columns = kriging.columns
@@ -221,9 +222,8 @@ cdef inline void interpolate_batch(
                 total += transition(before, 0, j) * mean[j]
             batch.means[c * batch.lanes + q] = total
         if batch.variances != NULL:
-            batch.variances[q] = inner(own, own, weights, width) + form(
-                kriging.covariances + k * at(size, 0), gains, gains, size
-            )
+            multiply(kriging.covariances + k * at(size, 0), gains, size, passed)
+            batch.variances[q] = inner(own, own, weights, width) + dot(passed, gains, size)
 
 
 def unobserved_covariance(Filter filter not None):
