@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: test lint demo bench clean
+.PHONY: test lint demo bench baseline compare load clean
 
 # Each target installs the current source into a fresh environment of its own, .venv-<target>.
 define environment
@@ -26,6 +26,18 @@ demo:
 bench:
 	$(call environment,test)
 	.venv-$@/bin/pytest bench --benchmark-only --benchmark-columns=median,iqr,rounds
+
+baseline:
+	$(call environment,test)
+	.venv-$@/bin/python bench/regressions.py save
+
+compare:
+	$(call environment,test)
+	.venv-$@/bin/python bench/regressions.py compare
+
+load:
+	$(call environment,test)
+	.venv-$@/bin/python bench/load.py
 
 clean:
 	rm -rf .venv-* build dist

@@ -1,5 +1,7 @@
 """Each core operation beside the NumPy reference, at small and large n and d."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -42,4 +44,6 @@ def operations(library, rows, features):
 @pytest.mark.parametrize("operation", operations(fastgp, 2, 1))
 def test_operation(benchmark, operation, rows, features, library):
     benchmark.group = f"{operation}, n={rows}, d={features}"
-    benchmark(operations(library, rows, features)[operation])
+    call = operations(library, rows, features)[operation]
+    time.sleep(0.1)  # for BLAS's threads, which the other library woke, to stop spinning
+    benchmark(call)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastgp._checks import Array, query_inputs, whole_number
+from fastgp._checks import Array, query_inputs, random_generator, whole_number
 from fastgp._core.conditional import Conditional
 from fastgp._core.predictor import Predictor
 from fastgp._core.waves import BLOCK, superpose
@@ -26,7 +26,7 @@ class Paths:
     def __init__(self, gp: Any, count: int, features: int, rng: Any) -> None:
         count, features = whole_number(count, "count"), whole_number(features, "features", 1)
         # Pickled paths are drawn again from this seed.
-        seed = int(np.random.default_rng(rng).integers(2**63))
+        seed = int(random_generator(rng).integers(2**63))
         self._draw(gp, count, features, seed)
 
     def _draw(self, gp: Any, count: int, features: int, seed: int) -> None:
