@@ -3,8 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastgp._checks import Array, Names, observations, real_array, training_inputs, variances
+from fastgp._checks import (
+    Array,
+    Names,
+    observations,
+    query_inputs,
+    real_array,
+    training_inputs,
+    variances,
+)
 
 
 class Data(NamedTuple):
@@ -38,6 +47,46 @@ class Data(NamedTuple):
         if known is not None and known.ndim == 2:
             known = known[:, index].copy()
         return Data(self.X, self.names, self.y[:, index].copy(), known)
+
+    def alike(self, X: Any, y: Any, known_variance: Any) -> "Data":
+        """Further rows, or one point, from the user's arguments, in the shapes of these data."""
+        points, shape = query_inputs(X, self.X.shape[1], self.names)
+        if len(shape) > 1:
+            raise ValueError(
+                f"X has shape {np.shape(X)}. Reshape it to (m, {self.X.shape[1]}), with a row for "
+                "each point."
+            )
+        values, wanted = real_array(y, "y"), (len(points), *self.y.shape[1:])
+        if values.shape != wanted:
+            if values.squeeze().shape != tuple(length for length in wanted if length != 1):
+                raise ValueError(
+                    f"y has shape {values.shape}, but needs {wanted}: X has {len(points)} row(s), "
+                    f"and the model has {len(self.outputs)} output(s)."
+                )
+            values = values.reshape(wanted)
+        if known_variance is not None:
+            known_variance = real_array(known_variance, "known_variance")
+            if len(points) == 1 and known_variance.size > 1 and known_variance.shape == wanted[1:]:
+                known_variance = known_variance[None]
+        return Data(points, self.names, values, checked_known_variance(known_variance, values))
+
+    def joined(self, more: "Data") -> "Data":
+        """These rows and then some more. Where only some have known variances, the rest have 0."""
+        X, y = np.concatenate((self.X, more.X)), np.concatenate((self.y, more.y))
+        if self.known_variance is None and more.known_variance is None:
+            return Data(X, self.names, y, None)
+        known = np.zeros(y.shape if self.outputs_differ or more.outputs_differ else len(y))
+        for rows, given in zip(np.split(known, [len(self.X)]), (self, more), strict=True):
+            if given.known_variance is not None:
+                rows.T[:] = given.known_variance.T  # one per row spreads over the outputs
+        return Data(X, self.names, y, known)
+
+    def without(self, rows: NDArray[np.intp]) -> "Data":
+        """The other rows."""
+        kept, known = np.ones(len(self.X), dtype=bool), self.known_variance
+        kept[rows] = False
+        X = self.X.compress(kept, axis=0)
+        return Data(X, self.names, self.y[kept], None if known is None else known[kept])
 
 
 def checked_known_variance(known_variance: Any, y: Array) -> Array | None:

@@ -6,8 +6,11 @@ A = cov(f + noise), the solver factorises A, and β is a least-squares problem i
 """
 
 import math
+import sys
+import traceback
 import warnings
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -104,35 +107,46 @@ class Problem:
         values, noise_variance = self.split.values, self.model.noise_variance
         if factor := self.factorise(values, noise_variance):
             return Solution(self, factor, values, self.columns)
-        scale = self._prior_scale()
-        for jitter in scale / WORST_CONDITION * 10.0 ** np.arange(9):
+        for jitter in self.least_jitter() * 10.0 ** np.arange(9):
             if factor := self.factorise(values, noise_variance + jitter):
-                solution = Solution(self, factor, values, self.columns, float(jitter))
-                solution.warn_if_jitter_matters()
-                return solution
+                return self.solution(factor, float(jitter))
         raise ValueError(
             f"kernel does not give a positive definite matrix on X, even with {jitter:.3g} added "
             "to the diagonal. If it is a Custom kernel, check that it is a valid covariance."
         )
 
-    def _prior_scale(self) -> float:
+    def solution(self, factor: Factor, jitter: float) -> "Solution":
+        """The model as given, from a factor that holds this much jitter."""
+        solution = Solution(self, factor, self.split.values, self.columns, jitter)
+        if jitter:
+            solution.warn_if_jitter_matters()
+        return solution
+
+    def least_jitter(self) -> float:
+        """The first jitter to try, in proportion to the prior variance."""
         scale = 0.0
         if self.split.program is not None:
             scale = float(diagonal(self.split.program, self.data.X).mean())
         if not math.isfinite(scale):
             raise ValueError("kernel overflows on X. Rescale X, or lower the kernel's variance.")
-        return scale if scale > 0 else _spread(self.columns[self.basis.size :]) ** 2
+        scale = scale if scale > 0 else _spread(self.columns[self.basis.size :]) ** 2
+        return scale / WORST_CONDITION
 
 
 class Solution:
     """A problem solved at one setting of its hyperparameters."""
 
+    dense: "Solution | None" = None  # the dense solver's, once a call has needed that instead
+
     def __init__(
         self, problem: Problem, factor: Factor, values: Array, columns: Array, jitter: float = 0.0
     ) -> None:
         self.problem, self.factor, self.jitter = problem, factor, jitter
+        # What is predicted: the whole model, unless a component narrows these in a copy.
+        self.program, self.basis = problem.split.program, problem.basis
+        self.mean = problem.model.mean
         self.outputs = len(columns) - problem.basis.size
-        self._precision = precision = problem.split.precision(values)
+        self.precision = precision = problem.split.precision(values)
         flat = len(problem.trend.terms)
         log_determinant = factor.log_determinant - problem.trend.log_determinant
         if len(precision):
@@ -148,10 +162,10 @@ class Solution:
 
     def conditional(self) -> Conditional:
         """The compiled predictor."""
-        mean = self.problem.model.mean
+        mean = self.mean
         return Conditional(
             self.factor.kriging(self.regression.columns),
-            self.problem.basis,
+            self.basis,
             self.regression,
             self.outputs,
             partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0,
@@ -160,14 +174,14 @@ class Solution:
 
     def gradient(self) -> tuple[Array, float]:
         """Of the log likelihood: by the log of each kernel value, and by the noise variance."""
-        regression, outputs, proper = self.regression, self.outputs, len(self._precision)
+        regression, outputs, proper = self.regression, self.outputs, len(self.precision)
         columns = regression.columns
         if outputs > 1:  # each output has its own ln det RᵀR
             columns = np.concatenate((columns[:outputs], math.sqrt(outputs) * columns[outputs:]))
         by_values, by_noise = self.factor.gradient(columns, outputs)
         if proper:
-            mean = regression.coefficients[:proper] * self._precision[:, None]
-            root = regression.root[:proper] * self._precision[:, None]
+            mean = regression.coefficients[:proper] * self.precision[:, None]
+            root = regression.root[:proper] * self.precision[:, None]
             excess = (mean * mean).sum(axis=1) + outputs * ((root * root).sum(axis=1) - 1)
             by_values += 0.5 * np.einsum("j,jv", excess, self.problem.split.powers)
         return by_values, by_noise
@@ -186,10 +200,17 @@ class Solution:
                 f"(row {miss.max(axis=0).argmax()}). The data may have conflicting repeats or be "
                 "rougher than the kernel: raise noise_variance, or shorten the lengthscale.",
                 NumericalWarning,
-                stacklevel=5,
+                stacklevel=_depth_in_package(),
             )
 
 
 def _spread(values: Array) -> float:
     """A positive size for some observations."""
     return float(max(values.std(), 1e-8 * np.abs(values).max())) or 1.0
+
+
+def _depth_in_package() -> int:
+    """The `stacklevel` of the user's call, which reaches the warning by many routes."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return 1 + len(list(takewhile(lambda name: name.startswith("fastgp."), modules)))

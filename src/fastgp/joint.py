@@ -33,19 +33,19 @@ def posterior_covariance(solution: Solution, X: Array) -> tuple[Array, Array]:
     """The latent covariance between the rows of X, and the variances that set its rounding."""
     problem, (count, features) = solution.problem, X.shape
     require_memory(
-        8 * count * (2 * count + len(problem.data.X) * (problem.split.program is not None)),
+        8 * count * (2 * count + len(problem.data.X) * (solution.program is not None)),
         f"The joint distribution of {count:,} points",
         "Use predict for their variances, or sample_paths for samples.",
     )
     covariance = solution.factor.covariance(X)
-    program = problem.split.program
+    program = solution.program
     scale = np.zeros(count) if program is None else diagonal(program, X)
     if problem.basis.size and count:
         # The coefficients' uncertainty acts through what kriging leaves of each basis function.
         kriging = solution.factor.kriging(solution.regression.columns[solution.outputs :])
         kriged = Conditional(kriging, Basis([], [], features), None, problem.basis.size, 0.0, 0.0)
         left = Triangle.from_upper(solution.regression.upper).solve(
-            np.ascontiguousarray(problem.basis(X).T), upper=False
+            np.ascontiguousarray(solution.basis(X).T), upper=False
         )
         left -= Predictor((kriged,), True).predict_mean(X)
         with serial_blas:

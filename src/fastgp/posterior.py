@@ -1,6 +1,6 @@
 """`condition`, and the posterior that it returns, in the user's shapes and names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,28 +8,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgp import storage
-from fastgp._checks import Array, frozen, query_inputs, with_names
-from fastgp._core.predictor import Predictor
+from fastgp._checks import Array, frozen, row_indices, with_names
+from fastgp._core.prediction import Prediction
 from fastgp._data import Data
+from fastgp.component import Component
 from fastgp.constraints import Given, hyperparameter, value_of
-from fastgp.gaussian import Gaussian
+from fastgp.fallback import served
 from fastgp.inference import Model, Problem, Solution
-from fastgp.joint import posterior_covariance
 from fastgp.kernels import Kernel
 from fastgp.kernels._base import checked_kernel
 from fastgp.means import Mean, checked_mean
 from fastgp.paths import Paths
+from fastgp.process import Process
+from fastgp.revision import extended, reduced
 from fastgp.solvers import Solver
+from fastgp.validation import leave_one_out
 from fastgp.weights import weights
 
 
-class Posterior(Predictor):
+class Posterior(Process):
     """A Gaussian process given data. Make one with `fit` or `condition`.
 
     It is immutable, pickles, and can be shared between threads.
     """
 
-    __slots__ = ("__weakref__", "_data", "_separate", "_solutions")
+    __slots__ = ("_separate",)
 
     def __init__(self, data: Data, solutions: Sequence[Solution], separate: bool) -> None:
         """`separate` says that each output has a model, and so a solution, of its own."""
@@ -92,18 +95,55 @@ class Posterior(Predictor):
         found = [each for solution in self._solutions for each in weights(solution)]
         return self._per_output(found) if any(found) else None
 
-    def predict_joint(self, X: ArrayLike, *, include_noise: bool = False) -> Any:
-        """The joint posterior at the m points of X, as a `Gaussian`; with k outputs, a tuple."""
-        points, _ = self._query(X)
-        means = iter(np.atleast_2d(self.predict_mean(points).T))
-        gaussians = []
+    def update(
+        self, X: ArrayLike, y: ArrayLike, *, known_variance: ArrayLike | None = None
+    ) -> "Posterior":
+        """A new posterior with these observations too, in O(n²) a point. Nothing is learned.
+
+        X is (m, d) with y (m,) or (m, k), or one point, (d,), with y a number or (k,).
+        `known_variance` is as in `condition`, and is 0 wherever it has not been given.
+        """
+        more = self._data.alike(X, y, known_variance)
+        if not len(more.X):
+            return self
         for solution in self._solutions:
-            covariance, scale = posterior_covariance(solution, points)
-            if include_noise:
-                covariance.flat[:: len(points) + 1] += solution.problem.model.noise_variance
-            for _ in range(solution.outputs):
-                gaussians.append(Gaussian._trusted(next(means).copy(), covariance, scale))
-        return self._per_output(gaussians)
+            if solution.program is not None:  # so that an error counts rows as the caller does
+                solution.program.check_domain(more.X, "X")
+        data = self._data.joined(more)
+        if data.outputs_differ and not self._separate:  # they can no longer share a matrix
+            return solve(data, [self._solutions[0].problem.model] * data.y.shape[1], separate=True)
+        return self._revised(data, extended)
+
+    def remove(self, indices: ArrayLike | slice) -> "Posterior":
+        """A new posterior without these rows of `.X`, in O(n²) a row. Nothing is learned.
+
+        `indices` is a position, a sequence of them, a slice or a boolean mask, (n,).
+        """
+        rows = row_indices(indices, len(self._data.X), "indices")
+        if len(rows) == len(self._data.X):
+            raise ValueError(
+                f"indices picks all {len(rows)} row(s), but a posterior needs at least one. Keep "
+                "one, or update before you remove."
+            )
+        if not len(rows):
+            return self
+        return self._revised(self._data.without(rows), partial(reduced, rows=rows))
+
+    def leave_one_out(self) -> Prediction:
+        """The mean and the variance of each observation given the others, in the shape of y.
+
+        The variance includes `noise_variance`, the known variance and a trend's uncertainty.
+        """
+        results = [served(each, "leave_one_out", leave_one_out) for each in self._solutions]
+        mean, variance = (np.concatenate(each).T for each in zip(*results, strict=True))
+        return Prediction(mean.reshape(self._data.y.shape), variance.reshape(self._data.y.shape))
+
+    def component(self, indices: ArrayLike | slice, *, include_mean: bool = False) -> Component:
+        """The posterior of the sum of these of `.kernel.parts`, with the `predict` calls.
+
+        `include_mean` adds the known mean, or the trend and its uncertainty.
+        """
+        return Component(self, indices, include_mean)
 
     def sample_paths(
         self, count: int, *, features: int = 1024, rng: int | np.random.Generator | None = None
@@ -151,11 +191,12 @@ class Posterior(Predictor):
     def _each(self, values: list[Any]) -> Any:
         return tuple(values) if self._separate else values[0]
 
-    def _per_output(self, values: list[Any]) -> Any:
-        return tuple(values) if self._data.y.ndim == 2 else values[0]
-
-    def _query(self, X: ArrayLike) -> tuple[Array, tuple[int, ...]]:
-        return query_inputs(X, self._data.X.shape[1], self._data.names)
+    def _revised(self, data: Data, revise: Callable[[Solution, Data], Solution]) -> "Posterior":
+        solutions = [
+            revise(solution, data.column(index) if self._separate else data)
+            for index, solution in enumerate(self._solutions)
+        ]
+        return Posterior(data, solutions, self._separate)
 
 
 def condition(

@@ -11,6 +11,9 @@ cdef class Basis:
     cdef void evaluate(
         self, const double* X, const double* given, Py_ssize_t count, double* out, Py_ssize_t stride
     ) noexcept nogil
+    cdef void add_slope(
+        self, const double* x, const double* weights, Py_ssize_t stride, double* out
+    ) noexcept nogil
 
 
 cdef object copy_rows(const double* X, Py_ssize_t count, Py_ssize_t features)

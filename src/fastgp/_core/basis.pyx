@@ -64,6 +64,28 @@ cdef class Basis:
                 code += 1 + 3 * <Py_ssize_t>code[0]
             out += stride
 
+    cdef void add_slope(
+        self, const double* x, const double* weights, Py_ssize_t stride, double* out
+    ) noexcept nogil:
+        """out (features,) += Σⱼ weights[j · stride] ∇φⱼ(x), over the polynomials."""
+        cdef const double* code = self.code
+        cdef const double* first
+        cdef const double* other
+        cdef Py_ssize_t term, forms, t, _form, _other
+        cdef double rest
+        for term in range(self.size):
+            forms = <Py_ssize_t>code[0]
+            code = first = code + 1
+            for _form in range(forms):  # the product rule
+                rest, other = weights[term * stride], first
+                for _other in range(forms):
+                    if other != code:
+                        rest *= form_value(other, x)
+                    other += 1 + 3 * <Py_ssize_t>other[0]
+                for t in range(<Py_ssize_t>code[0]):
+                    out[<Py_ssize_t>code[3 * t + 1]] += rest * code[3 * t + 3]
+                code += 1 + 3 * <Py_ssize_t>code[0]
+
 
 cdef inline double form_value(const double* form, const double* x) noexcept nogil:
     cdef double value = 0.0

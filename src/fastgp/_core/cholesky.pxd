@@ -10,3 +10,5 @@ cdef class Cholesky(Triangle):
     cdef readonly double condition_bound  # on max Kᵢᵢ(K⁻¹)ᵢᵢ, from the noise alone
     cdef object packed
     cdef Points points
+
+    cdef int locate(self, Program program, X) except -1

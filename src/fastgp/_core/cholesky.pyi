@@ -6,6 +6,7 @@ class Cholesky(Triangle):
     program: Program
     diagonal: Array
     condition_bound: float
+    def of_part(self, program: Program, X: Array) -> Cholesky: ...
     def gradient(self, columns: Array, outputs: float) -> tuple[Array, float]: ...
 
 def factorise(

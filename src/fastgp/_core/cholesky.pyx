@@ -19,13 +19,12 @@ def factorise(Program program not None, X, noise, Cholesky base=None):
     """
     cdef Cholesky factor = Cholesky.__new__(Cholesky)
     cdef Factorise job = Factorise.__new__(Factorise)
-    cdef Py_ssize_t i, n
-    cdef double* points = arrays.matrix_data(X, program.features, &n)
-    if base is not None and base.size > n:
-        raise ValueError("a factor cannot be extended to fewer points")
+    cdef Py_ssize_t i, n = len(X)
+    if base is not None and base.size >= n:
+        raise ValueError("a factor can only be extended to more points")
     job.noise, job.first = arrays.vector_data(noise, n), factor.allocate(n, base)
-    factor.program, factor.packed = program, program.packed(points, n)
-    factor.points, factor.diagonal = Points(arrays.data(factor.packed), 0, n), arrays.empty(n)
+    factor.locate(program, X)
+    factor.diagonal = arrays.empty(n)
     job.factor, job.diagonal, job.finished = factor, arrays.data(factor.diagonal), job.first
     cdef Py_ssize_t known = job.first * factor.width
     if known:
@@ -47,6 +46,21 @@ def factorise(Program program not None, X, noise, Cholesky base=None):
 @cython.final
 @cython.auto_pickle(False)
 cdef class Cholesky(Triangle):
+    cdef int locate(self, Program program, X) except -1:
+        """Sets the kernel, and the points that the triangle's columns stand for."""
+        cdef const double* points = arrays.vector_data(X, self.size * program.features)
+        self.program, self.packed = program, program.packed(points, self.size)
+        self.points = Points(arrays.data(self.packed), 0, self.size)
+        return 0
+
+    def of_part(self, Program program not None, X):
+        """The same triangle, to predict a part of its kernel with. X is its own points."""
+        cdef Cholesky other = Cholesky.__new__(Cholesky)
+        other.allocate(self.size, self)
+        other.locate(program, X)
+        other.diagonal, other.condition_bound = self.diagonal, self.condition_bound
+        return other
+
     def gradient(self, columns, double outputs):
         """½ Σ (Σ aaᵀ - outputs · K⁻¹) ∘ ∂K over the rows a of `columns`.
 

@@ -11,6 +11,8 @@ cdef struct Request:
     double* variances  # likewise, or NULL
     Py_ssize_t stride
     bint include_noise
+    double* mean_slopes  # (count, stride, features), or NULL
+    double* variance_slopes  # likewise; NULL unless both variances and slopes are wanted
 
 
 cdef class Conditional:
@@ -24,3 +26,14 @@ cdef class Conditional:
     cdef double mean, noise_variance
 
     cdef int predict(self, Request request) except -1
+
+
+cdef inline void advance(Request* request, Py_ssize_t results, Py_ssize_t features) noexcept:
+    """Moves on past so many means, and what goes with them."""
+    request.means += results
+    if request.variances != NULL:
+        request.variances += results
+    if request.mean_slopes != NULL:
+        request.mean_slopes += results * features
+    if request.variance_slopes != NULL:
+        request.variance_slopes += results * features

@@ -9,6 +9,8 @@ class Conditional:
     kriging: Kriging
     features: int
     outputs: int
+    @property
+    def differentiates(self) -> bool: ...
     def __init__(
         self,
         kriging: Kriging,

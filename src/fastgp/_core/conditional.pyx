@@ -12,7 +12,7 @@ from libc.string cimport memset
 from fastgp._core cimport arrays
 from fastgp._core.basis cimport copy_rows
 from fastgp._core.jobs cimport Job
-from fastgp._core.kriging cimport Batch, Plan
+from fastgp._core.kriging cimport Batch, Plan, Slopes
 from fastgp._core.triangle cimport Strips
 from fastgp._core.vector cimport padded
 
@@ -41,6 +41,11 @@ cdef class Conditional:
             self.storage = regression.coefficients
             self.coefficients = arrays.vector_data(self.storage, self.rank * outputs)
 
+    @property
+    def differentiates(self):
+        """Whether it has derivatives by the queries, which users' functions rule out."""
+        return self.kriging.differentiates and not self.basis.given and self.mean_function is None
+
     cdef int predict(self, Request request) except -1:
         if self.kriging.program is not None:
             self.kriging.program.check(request.X, request.count, "X")
@@ -52,9 +57,7 @@ cdef class Conditional:
             run(self, request)
             remaining -= request.count
             request.X += request.count * self.features
-            request.means += request.count * request.stride
-            if request.variances != NULL:
-                request.variances += request.count * request.stride
+            advance(&request, request.count * request.stride, self.features)
         return 0
 
 
@@ -69,12 +72,18 @@ cdef int run(Conditional model, Request request) except -1:
         job.known = arrays.vector_data(known, request.count)
 
     cdef double flops = plan.flops + 100 + model.rank * (20.0 + variance * model.rank)
+    cdef Py_ssize_t slope_scratch = 0
+    if request.mean_slopes != NULL:
+        flops *= 3
+        job.slope_size = padded((model.outputs + 1) * plan.lanes * model.features)
+        slope_scratch = model.kriging.slope_scratch_size(plan.lanes, model.outputs)
     job.lanes, job.columns = plan.lanes, model.outputs + variance * model.rank
     job.queries = plan.lanes * <Py_ssize_t>(1 + FLOPS_IN_STEP / (flops * plan.lanes))
     job.steps, job.flops = (request.count - 1) // job.queries + 1, request.count * flops
     job.basis_rows = model.precision.padded_size if model.rank else 0
-    job.own_scratch = padded((job.columns + 1 + job.basis_rows) * plan.lanes)
-    job.scratch_size, job.serial = job.own_scratch + plan.scratch_size, plan.serial
+    job.own_scratch = padded((job.columns + 1 + job.basis_rows) * plan.lanes) + job.slope_size
+    job.slope_scratch = job.own_scratch + padded(plan.scratch_size)
+    job.scratch_size, job.serial = job.slope_scratch + slope_scratch, plan.serial
     job.calls_blas = plan.calls_blas or (variance and model.rank and model.precision.calls_blas)
     return job.run()
 
@@ -87,7 +96,9 @@ cdef class Predict(Job):
     cdef const double* given  # the basis functions that Python evaluated
     cdef const double* known  # the mean, if Python evaluated it
     cdef Py_ssize_t queries, lanes  # in a step; in a batch
-    cdef Py_ssize_t columns, basis_rows, own_scratch
+    cdef Py_ssize_t columns, basis_rows
+    # Scratch holds the batch's results, its basis and its slopes; then the kriging's two areas.
+    cdef Py_ssize_t slope_size, own_scratch, slope_scratch
 
     cdef int step(self, Py_ssize_t index, double* scratch) except -1 nogil:
         cdef Py_ssize_t first = index * self.queries
@@ -103,6 +114,8 @@ cdef class Predict(Job):
             if self.model.rank:
                 self.add_basis(batch, first, batch.means + self.columns * self.lanes)
             self.deliver(batch, first)
+            if self.request.mean_slopes != NULL:
+                self.differentiate(batch, first, scratch)
             first += self.lanes
         return 0
 
@@ -124,6 +137,46 @@ cdef class Predict(Job):
                 for i in range(batch.count):
                     gap = values[j * lanes + i] - batch.means[(outputs + j) * lanes + i]
                     batch.variances[i] += gap * gap
+                    values[j * lanes + i] = -2.0 * gap  # the variance's slope by that kriged mean
+        return 0
+
+    cdef int differentiate(self, Batch batch, Py_ssize_t first, double* scratch) except -1 nogil:
+        cdef Py_ssize_t i, c, f, at, features = self.model.features, outputs = self.model.outputs
+        cdef Py_ssize_t size = batch.lanes * features
+        cdef double* weights = batch.means + self.columns * batch.lanes
+        cdef double* results = scratch + self.own_scratch - self.slope_size
+        cdef Slopes slopes = Slopes(
+            outputs, weights, results, results + outputs * size, scratch + self.slope_scratch
+        )
+        self.model.kriging.differentiate(batch, slopes, scratch + self.own_scratch, self)
+        if self.model.rank:
+            self.add_basis_slopes(batch, slopes, weights)
+        for i in range(batch.count):
+            for c in range(outputs):
+                at = ((first + i) * self.request.stride + c) * features
+                for f in range(features):
+                    self.request.mean_slopes[at + f] = slopes.means[c * size + i * features + f]
+                    if batch.variances != NULL:
+                        self.request.variance_slopes[at + f] = slopes.variances[i * features + f]
+        return 0
+
+    cdef int add_basis_slopes(self, Batch batch, Slopes slopes, double* weights) except -1 nogil:
+        cdef Py_ssize_t i, c, features = self.model.features
+        if batch.variances != NULL:  # the variance's slope by φ is -R⁻¹ weights
+            for i in range(self.model.rank * batch.lanes):
+                weights[i] = -weights[i]
+            self.model.precision.backward(Strips(weights, 1, batch.lanes), self)
+        for i in range(batch.count):
+            for c in range(slopes.outputs):
+                self.model.basis.add_slope(
+                    batch.X + i * features, self.model.coefficients + c, slopes.outputs,
+                    slopes.means + (c * batch.lanes + i) * features,
+                )
+            if batch.variances != NULL:
+                self.model.basis.add_slope(
+                    batch.X + i * features, weights + i, batch.lanes,
+                    slopes.variances + i * features,
+                )
         return 0
 
     cdef void deliver(self, Batch batch, Py_ssize_t first) noexcept nogil:

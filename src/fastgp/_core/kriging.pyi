@@ -5,6 +5,8 @@ from fastgp._core.triangle import Triangle
 
 class Kriging:
     program: Program | None
+    @property
+    def differentiates(self) -> bool: ...
 
 class DenseKriging(Kriging):
     def __init__(

@@ -6,6 +6,7 @@ from libc.string cimport memcpy, memset
 from fastgp._core cimport arrays, panels, tiles
 from fastgp._core.cholesky cimport Cholesky
 from fastgp._core.jobs cimport threads_for
+from fastgp._core.leaves cimport Gradients
 from fastgp._core.program cimport Points
 from fastgp._core.triangle cimport Strips, Triangle
 from fastgp._core.vector cimport LANES, add_squares, dot, padded
@@ -22,6 +23,19 @@ cdef class Kriging:
         return Plan(1 if queries == 1 else LANES, 0, 0.0, False, False)
 
     cdef int predict(self, Batch batch, double* scratch, Job job) except -1 nogil:
+        return 0
+
+    @property
+    def differentiates(self):
+        """Whether it has derivatives by the queries."""
+        return type(self) is Kriging
+
+    cdef Py_ssize_t slope_scratch_size(self, Py_ssize_t lanes, Py_ssize_t outputs) noexcept:
+        return 0
+
+    cdef int differentiate(
+        self, Batch batch, Slopes slopes, double* scratch, Job job
+    ) except -1 nogil:
         return 0
 
 
@@ -64,7 +78,7 @@ cdef class DenseKriging(Kriging):
         return Plan(
             lanes,
             self.program.scratch_size + padded(lanes) * (self.program.coordinates + 1)
-            + lanes * self.factor.padded_size,
+            + lanes * self.factor.padded_size * (1 + (self.precision is not None)),
             flops,
             self.program.calls_python or lanes == 1,
             variance and self.factor.calls_blas,
@@ -96,6 +110,7 @@ cdef class DenseKriging(Kriging):
             self.factor.forward_vector(cross, job)
             batch.variances[0] -= dot(cross, cross, size)
             if self.precision is not None:
+                cross = self.duplicate(cross, 1)
                 self.precision.forward_vector(cross, job)
                 batch.variances[0] += dot(cross, cross, size)
         return 0
@@ -133,7 +148,68 @@ cdef class DenseKriging(Kriging):
             for s in range(strips.count):
                 add_squares(batch.variances + s * lanes, -1.0, cross + s * size, n, lanes)
             if self.precision is not None:
+                cross = self.duplicate(cross, batch.lanes)
+                strips.data = cross
                 self.precision.forward(strips, job)
                 for s in range(strips.count):
                     add_squares(batch.variances + s * lanes, 1.0, cross + s * size, n, lanes)
+        return 0
+
+    cdef double* duplicate(self, double* cross, Py_ssize_t lanes) noexcept nogil:
+        """A copy of U⁻ᵀk to solve through the precision, since `differentiate` needs both."""
+        cdef Py_ssize_t size = lanes * self.factor.padded_size
+        return <double*>memcpy(cross + size, cross, size * sizeof(double))
+
+    @property
+    def differentiates(self):
+        return True
+
+    cdef Py_ssize_t slope_scratch_size(self, Py_ssize_t lanes, Py_ssize_t outputs) noexcept:
+        return (outputs + 1) * padded(self.factor.size) + lanes
+
+    cdef int differentiate(
+        self, Batch batch, Slopes slopes, double* scratch, Job job
+    ) except -1 nogil:
+        """Each derivative is Σᵢ wᵢ ∂k(x, xᵢ): w is A⁻¹b for a mean, and -2A⁻¹k for the variance."""
+        cdef double* queries = scratch + self.program.scratch_size
+        cdef double* cross = queries + padded(batch.lanes) * self.program.coordinates
+        cdef Py_ssize_t q, c, i, n = self.factor.size, size = padded(n)
+        cdef Py_ssize_t lanes = min(batch.lanes, self.factor.width)
+        cdef bint variance = batch.variances != NULL
+        cdef double* weights = slopes.scratch + slopes.outputs * size  # the variance's
+        cdef const double* column
+        cdef double share
+        cdef Py_ssize_t count = (batch.count + lanes - 1) // lanes
+        cdef double* inferred = cross + batch.lanes * self.factor.padded_size
+        if variance and self.precision is not None:
+            self.precision.backward(Strips(inferred, count, lanes), job)
+            for i in range(count * lanes * self.factor.padded_size):
+                cross[i] -= inferred[i]
+        if variance and lanes == 1:
+            self.factor.backward_vector(cross, job)
+        elif variance:
+            self.factor.backward(Strips(cross, count, lanes), job)
+        if variance and not self.program.stationary:
+            for q in range(batch.count):
+                weights[q] = 2.0  # both arguments of k(x, x) move
+            tiles.contract_diagonal(
+                self.program, Points(queries, 0, batch.count), weights,
+                Gradients(NULL, slopes.variances), scratch,
+            )
+        memcpy(slopes.scratch, self.solved, slopes.outputs * size * sizeof(double))
+        memset(weights + n, 0, (size - n) * sizeof(double))
+        for q in range(batch.count):
+            if variance:
+                column = cross + q // lanes * self.factor.padded_size * lanes + q % lanes
+                for i in range(n):
+                    weights[i] = -2.0 * column[i * lanes]
+            for c in range(slopes.outputs, batch.columns):
+                share = slopes.weights[(c - slopes.outputs) * batch.lanes + q]
+                for i in range(size):
+                    weights[i] += share * self.solved[c * size + i]
+            tiles.contract_each(
+                self.program, Points(queries, q, q + 1), Points(self.factor.points.data, 0, size),
+                slopes.scratch, slopes.outputs + variance, slopes.means,
+                batch.lanes * self.program.features, scratch,
+            )
         return 0

@@ -1,4 +1,4 @@
-"""What `predict` returns."""
+"""What `predict` and `predict_gradient` return."""
 
 from typing import Any, NamedTuple
 
@@ -24,3 +24,12 @@ class Prediction(NamedTuple):
             raise ValueError(f"level must be between 0 and 1, as 0.95 is for 95%, not {level}.")
         reach = float(np.sqrt(2) * erfinv(level)) * self.std
         return self.mean - reach, self.mean + reach
+
+
+class GradientPrediction(NamedTuple):
+    """A mean and a variance, (...), and their gradients by the query, (..., d)."""
+
+    mean: Any
+    variance: Any
+    mean_gradient: Any
+    variance_gradient: Any

@@ -6,9 +6,9 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from libc.string cimport memcpy
 
 from fastgp._core cimport arrays
-from fastgp._core.conditional cimport Conditional, Request
+from fastgp._core.conditional cimport Conditional, Request, advance
 
-from fastgp._core.prediction import Prediction
+from fastgp._core.prediction import GradientPrediction, Prediction
 
 cnp.import_array()
 
@@ -18,13 +18,18 @@ cdef enum:
 
 cdef object new_tuple = tuple.__new__
 cdef object prediction_type = Prediction
+cdef object gradient_prediction_type = GradientPrediction
 
 
 @cython.auto_pickle(False)
 cdef class Predictor:
-    """The compiled half of a posterior, which supplies `_query` for input that needs converting."""
+    """The compiled half of a posterior.
+
+    The other half supplies `_query`, for input that needs converting, and `_differentiable`.
+    """
 
     cdef tuple conditionals
+    cdef tuple differentiable  # the conditionals that serve gradients, once one has been asked for
     cdef Py_ssize_t features, outputs
     cdef bint output_axis
 
@@ -45,6 +50,15 @@ cdef class Predictor:
         """The posterior mean alone, in O(n) a point. X is (..., d) and the result (...)."""
         return answer(self, X, False, False)
 
+    def predict_gradient(self, X, *, bint variance=True):
+        """`(mean, variance, mean_gradient, variance_gradient)` at X, (..., d), as a named tuple.
+
+        The gradients are by X, as (..., d), or (..., k, d) for k outputs. At a kink of the kernel
+        they are the average of the two one-sided slopes. With `variance=False` it takes O(n) a
+        point, and the variance and its gradient are None.
+        """
+        return answer(self, X, variance, False, True)
+
 
 def predict(gp, X, *, bint include_noise=False):
     """The posterior mean and variance at X, as a named tuple.
@@ -60,13 +74,17 @@ def predict(gp, X, *, bint include_noise=False):
     return answer(<Predictor>gp, X, True, include_noise)
 
 
-cdef object answer(Predictor self, X, bint variance, bint include_noise):
+cdef object answer(Predictor self, X, bint variance, bint include_noise, bint slopes=False):
     cdef double[MOST_LISTED] point
-    cdef cnp.npy_intp[MOST_AXES + 1] shape
-    cdef Request request = Request(&point[0], 1, NULL, NULL, self.outputs, include_noise)
+    cdef cnp.npy_intp[MOST_AXES + 2] shape
+    cdef Request request = Request(
+        &point[0], 1, NULL, NULL, self.outputs, include_noise, NULL, NULL
+    )
     cdef double one_mean, one_variance
     if self.conditionals is None:
         raise TypeError("make a posterior with fastgp.fit or fastgp.condition")
+    if slopes and self.differentiable is None:
+        self.differentiable = self._differentiable(self.conditionals)
     cdef int i, axes = read_query(X, self.features, &request, shape)
     if axes < 0 or not arrays.all_finite(request.X, request.count * self.features):
         X, result_shape = self._query(X)
@@ -77,23 +95,37 @@ cdef object answer(Predictor self, X, bint variance, bint include_noise):
         shape[axes] = self.outputs
         axes += 1
 
-    means = variances = None
+    means = variances = mean_slopes = variance_slopes = None
+    cdef Py_ssize_t size = request.count * self.outputs
     if axes == 0:
         request.means, request.variances = &one_mean, &one_variance if variance else NULL
     else:
-        means = cnp.PyArray_EMPTY(axes, shape, cnp.NPY_DOUBLE, 0)
-        request.means = arrays.vector_data(means, request.count * self.outputs)
+        means = result(axes, shape, size, &request.means)
         if variance:
-            variances = cnp.PyArray_EMPTY(axes, shape, cnp.NPY_DOUBLE, 0)
-            request.variances = arrays.data(variances)
-    for conditional in self.conditionals:
-        (<Conditional>conditional).predict(request)
-        request.means += (<Conditional>conditional).outputs
+            variances = result(axes, shape, size, &request.variances)
+    if slopes:
+        shape[axes] = self.features
+        mean_slopes = result(axes + 1, shape, size * self.features, &request.mean_slopes)
         if variance:
-            request.variances += (<Conditional>conditional).outputs
-    if not variance:
-        return one_mean if axes == 0 else means
-    return new_tuple(prediction_type, (one_mean, one_variance) if axes == 0 else (means, variances))
+            variance_slopes = result(
+                axes + 1, shape, size * self.features, &request.variance_slopes
+            )
+    cdef Conditional conditional
+    for conditional in self.differentiable if slopes else self.conditionals:
+        conditional.predict(request)
+        advance(&request, conditional.outputs, self.features)
+    if axes == 0:
+        means, variances = one_mean, one_variance if variance else None
+    if slopes:
+        return new_tuple(gradient_prediction_type, (means, variances, mean_slopes, variance_slopes))
+    return new_tuple(prediction_type, (means, variances)) if variance else means
+
+
+cdef inline object result(int axes, cnp.npy_intp* shape, Py_ssize_t size, double** data):
+    """A new array that must hold `size` numbers, and where they go."""
+    array = cnp.PyArray_EMPTY(axes, shape, cnp.NPY_DOUBLE, 0)
+    data[0] = arrays.vector_data(array, size)
+    return array
 
 
 cdef int read_query(X, Py_ssize_t features, Request* request, cnp.npy_intp* shape) noexcept:

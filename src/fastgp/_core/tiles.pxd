@@ -17,6 +17,10 @@ cdef int contract(
     Program program, Points rows, Points lanes, const double* weights, Py_ssize_t stride,
     Gradients out, double* scratch,
 ) except -1 nogil
+cdef int contract_each(
+    Program program, Points row, Points lanes, const double* weights, Py_ssize_t count,
+    double* by_rows, Py_ssize_t stride, double* scratch,
+) except -1 nogil
 cdef int diagonal(Program program, Points points, double* out, double* scratch) except -1 nogil
 cdef int contract_diagonal(
     Program program, Points points, const double* weights, Gradients out, double* scratch

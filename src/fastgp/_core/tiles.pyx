@@ -35,6 +35,37 @@ cdef int contract(
     return sweep(CONTRACTION, program, rows, lanes, <double*>weights, stride, out, scratch)
 
 
+cdef int contract_each(
+    Program program, Points row, Points lanes, const double* weights, Py_ssize_t count,
+    double* by_rows, Py_ssize_t stride, double* scratch,
+) except -1 nogil:
+    """`contract` by the features of one row, for `count` sets of weights and one evaluation.
+
+    The lanes are whole blocks from 0, and `weights` is (count, lanes). Results lie `stride` apart.
+    """
+    cdef double* spare = scratch + program.scratch_size // 2  # for slopes, which leaves overwrite
+    cdef Py_ssize_t each, node, lane = 0, last = program.node_count - 1
+    cdef double* slope
+    cdef Buffers root
+    cdef Tile tile
+    while lane < lanes.stop:
+        tile.size = min(program.capacity // 2, lanes.stop - lane)
+        tile = Tile(row, lanes.data + lane * program.coordinates, tile.size // LANES, tile.size)
+        root = buffers(tile, last, scratch)
+        forwards(program, tile, root, True, scratch)
+        for each in range(count):
+            for node in range(program.node_count if count > 1 else 0):
+                slope = buffers(tile, node, scratch).slope
+                if each:
+                    memcpy(slope, spare + node * tile.size, tile.size * sizeof(double))
+                else:
+                    memcpy(spare + node * tile.size, slope, tile.size * sizeof(double))
+            root.weight = <double*>weights + each * lanes.stop + lane
+            backwards(program, tile, last, root, Gradients(NULL, by_rows + each * stride), scratch)
+        lane += tile.size
+    return 0
+
+
 cdef int diagonal(Program program, Points points, double* out, double* scratch) except -1 nogil:
     """out = k(x, x) for each point; points.start is a multiple of LANES."""
     cdef double[LANES * LANES] square

@@ -23,6 +23,7 @@ cdef class Triangle:
     cdef int forward(self, Strips strips, Job job) except -1 nogil
     cdef int backward(self, Strips strips, Job job) except -1 nogil
     cdef int forward_vector(self, double* vector, Job job) except -1 nogil
+    cdef int backward_vector(self, double* vector, Job job) except -1 nogil
 
 
 cdef class Inverse:

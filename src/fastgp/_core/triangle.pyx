@@ -7,12 +7,13 @@ from libc.string cimport memcpy, memset
 
 from fastgp._core cimport arrays, panels
 from fastgp._core.jobs cimport threads_for
-from fastgp._core.vector cimport LANES, WIDTH, padded
+from fastgp._core.vector cimport LANES, VECTORS, WIDTH, padded, total, vec, vectors
 
 cdef enum:
     WIDE = 192  # columns in a panel that BLAS works on
     STREAMING_COST = 4  # a flop that waits on memory, in matrix flops
     SHARED_VECTOR_SIZE = 620  # from here, threads share even one right-hand side
+    BAND = 16  # panels' worth of rows that a back substitution finishes at a time
     LARGEST_SPARE = 1 << 21
 
 # The last inverse's storage, by size. A fit asks for it again at once, and fresh pages are slow.
@@ -30,7 +31,9 @@ cdef class Triangle:
 
     cdef int allocate(self, Py_ssize_t size, Triangle base) except -1:
         """Makes room for `size` columns, and returns how many panels it shares with `base`."""
-        cdef Py_ssize_t index, shared = 0 if base is None else base.size // base.width
+        cdef Py_ssize_t index, shared = 0
+        if base is not None:  # a last panel that is to grow cannot be shared
+            shared = base.count if size == base.size else base.size // base.width
         cdef Py_ssize_t width = base.width if shared else WIDE if size >= blas_size else LANES
         self.size, self.width, self.count = size, width, (size + width - 1) // width
         self.padded_size, self.calls_blas = self.count * width, width > LANES
@@ -84,7 +87,19 @@ cdef class Triangle:
         if self.size < SHARED_VECTOR_SIZE:
             return self.forward(Strips(vector, 1, 1), job)
         with gil:
-            return share_vector(self, vector)
+            return share_vector(SharedForward.__new__(SharedForward), self, vector, self.count)
+
+    cdef int backward_vector(self, double* vector, Job job) except -1 nogil:
+        """`backward` for one right-hand side, likewise."""
+        cdef Py_ssize_t band, bands = (self.count + BAND - 1) // BAND
+        if self.calls_blas:
+            return self.backward(Strips(vector, 1, 1), job)
+        if self.size >= SHARED_VECTOR_SIZE:
+            with gil:
+                return share_vector(SharedBackward.__new__(SharedBackward), self, vector, bands)
+        for band in reversed(range(bands)):
+            substitute_band(self, band, vector, job, False)
+        return 0
 
     @staticmethod
     def from_upper(upper):
@@ -179,7 +194,9 @@ cdef class Solve(Job):
             self.triangle.forward_vector(scratch, self)
         elif self.lower:
             self.triangle.forward(strips, self)
-        if self.upper:
+        if self.upper and self.columns == 1:
+            self.triangle.backward_vector(scratch, self)
+        elif self.upper:
             self.triangle.backward(strips, self)
         for c in range(count):
             column = scratch + c // lanes * size + c % lanes
@@ -189,10 +206,12 @@ cdef class Solve(Job):
 
 
 cdef class SharedVector(Job):
-    """One forward substitution: each thread streams a panel while the one before is finished."""
-
     cdef Triangle triangle
     cdef double* vector
+
+
+cdef class SharedForward(SharedVector):
+    """One forward substitution: each thread streams a panel while the one before is finished."""
 
     cdef int step(self, Py_ssize_t index, double* scratch) except -1 nogil:
         cdef Panel panel = self.triangle.panel(index)
@@ -208,9 +227,52 @@ cdef class SharedVector(Job):
         return 0
 
 
-cdef int share_vector(Triangle triangle, double* vector) except -1:
-    cdef SharedVector job = SharedVector.__new__(SharedVector)
-    job.triangle, job.vector, job.steps = triangle, vector, triangle.count
+cdef class SharedBackward(SharedVector):
+    """One back substitution: each thread streams a band while the one below is finished."""
+
+    cdef int step(self, Py_ssize_t index, double* scratch) except -1 nogil:
+        return substitute_band(self.triangle, self.steps - 1 - index, self.vector, self, True)
+
+
+cdef int substitute_band(
+    Triangle triangle, Py_ssize_t band, double* vector, Job job, bint shared
+) except -1 nogil:
+    """Solves a band of the rows of U x = b. A row's products stay a vector until it is reached."""
+    cdef Py_ssize_t first = band * BAND, stop = min(first + BAND, triangle.count), index, i, v
+    cdef vec[BAND * LANES] sums
+    cdef vec[VECTORS] solved
+    cdef vec product
+    cdef double* rows
+    cdef Panel panel
+    memset(sums, 0, (stop - first) * LANES * sizeof(vec))
+    for index in reversed(range(first, triangle.count)):
+        panel = triangle.panel(index)
+        if index < stop:
+            for i in range(LANES):
+                vector[panel.start + i] -= total(sums[(index - first) * LANES + i])
+            panels.backward(
+                Panel(panel.data + panel.start * LANES, LANES, 0, panel.columns),
+                vector + panel.start, 1,
+            )
+            if shared:
+                job.finish(triangle.count - index)
+        elif shared and not job.wait(triangle.count - index):
+            break
+        rows = panel.data + first * LANES * LANES
+        for v in range(VECTORS):
+            solved[v] = vectors(vector + panel.start)[v]
+        for i in range((min(index, stop) - first) * LANES):
+            product = sums[i]
+            for v in range(VECTORS):
+                product += vectors(rows + i * LANES)[v] * solved[v]
+            sums[i] = product
+    return 0
+
+
+cdef int share_vector(
+    SharedVector job, Triangle triangle, double* vector, Py_ssize_t steps
+) except -1:
+    job.triangle, job.vector, job.steps = triangle, vector, steps
     job.flops, job.calls_blas = STREAMING_COST * <double>triangle.size ** 2, triangle.calls_blas
     return job.run()
 

@@ -7,6 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastgp._checks import Array, Names
 from fastgp._core.kriging import Kriging
 from fastgp._core.program import Program
@@ -45,6 +48,18 @@ class Factor(ABC):
     def inverse_diagonal(self) -> Array:
         """The diagonal of A⁻¹."""
         raise NotImplementedError
+
+    def of_part(self, program: Program, X: Array) -> "Factor":
+        """The same A, with `kriging` and `covariance` taking k from some of its kernel's terms."""
+        raise NotImplementedError
+
+    def extended(self, X: Array, noise: Array) -> "Factor | None":
+        """The factor of X, whose first rows are this one's. None if it must be made afresh."""
+        return None
+
+    def without(self, rows: NDArray[np.intp], X: Array) -> "Factor | None":
+        """The factor of X, which lacks these of this one's rows. None if it must be made afresh."""
+        return None
 
 
 # From a program and each observation's noise, to the factor, or None if A is too near singular.

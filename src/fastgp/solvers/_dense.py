@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastgp._checks import Array
 from fastgp._core.cholesky import Cholesky, factorise
+from fastgp._core.deletion import delete
 from fastgp._core.joint import joint_covariance
 from fastgp._core.kriging import DenseKriging, Kriging
 from fastgp._core.program import Program
@@ -14,7 +16,9 @@ from fastgp._memory import require_memory
 from fastgp.solvers._base import WORST_CONDITION, Factor, Factoriser, Solver
 
 _PROBES = 12
-_CHEAPER_TO_INVERT = 300  # observations
+_SUSPECTS = 24
+_CHEAPER_TO_INVERT = 200  # observations
+_CHEAPER_TO_ROTATE = 16  # rows that stay for each that goes
 
 
 @dataclass(frozen=True)
@@ -49,24 +53,42 @@ class DenseFactor(Factor):
     def __init__(self, cholesky: Cholesky) -> None:
         self.cholesky = cholesky
         self.log_determinant = cholesky.log_determinant()
+        self._first: tuple[Array, Array] | None = None  # the first columns whitened, and the result
 
     def whiten(self, columns: Array) -> Array:
-        return self.cholesky.solve(columns, upper=False)
+        whitened = self.cholesky.solve(columns, upper=False)
+        self._first = self._first or (columns, whitened)
+        return whitened
 
     def solve(self, columns: Array) -> Array:
+        if self._first and self._first[0] is columns:  # as they are without explicit features
+            return self.cholesky.solve(self._first[1], lower=False)
         return self.cholesky.solve(columns)
 
     def kriging(self, columns: Array) -> Kriging:
-        return DenseKriging(self.cholesky, self.cholesky.solve(columns))
+        return DenseKriging(self.cholesky, self.solve(columns))
 
     def covariance(self, X: Array) -> Array:
         return joint_covariance(self.cholesky, X)
 
     def inverse_diagonal(self) -> Array:
+        rows = self.cholesky.size
+        require_memory(4 * rows**2, f"Inverting the matrix of {rows:,} points", "Use fewer rows.")
         return self.cholesky.inverse_diagonal()
 
     def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
-        return self.cholesky.gradient(self.cholesky.solve(columns), outputs)
+        return self.cholesky.gradient(self.solve(columns), outputs)
+
+    def of_part(self, program: Program, X: Array) -> Factor:
+        return DenseFactor(self.cholesky.of_part(program, X))
+
+    def extended(self, X: Array, noise: Array) -> Factor | None:
+        return factorise_dense(X, self.cholesky.program, noise, self.cholesky)
+
+    def without(self, rows: NDArray[np.intp], X: Array) -> Factor | None:
+        # No test is needed: no entry of the inverse's diagonal grows when rows go.
+        few = len(rows) <= 1 + len(X) // _CHEAPER_TO_ROTATE
+        return DenseFactor(delete(self.cholesky, rows, X)) if few else None
 
 
 def factorise_dense(
@@ -81,11 +103,17 @@ def _well_conditioned(cholesky: Cholesky) -> bool:
     """Whether max Aᵢᵢ(A⁻¹)ᵢᵢ is within the limit, by the cheapest test that can tell."""
     if cholesky.condition_bound <= 1.001 * WORST_CONDITION:  # the slack admits the least jitter
         return True
-    if cholesky.size > _CHEAPER_TO_INVERT:
-        # U⁻¹ times white noise has covariance A⁻¹, which gives an estimate in O(n²).
-        probes = np.random.default_rng(0).standard_normal((_PROBES, cholesky.size))
-        scaled = cholesky.solve(probes, lower=False) * np.sqrt(cholesky.diagonal)
-        estimate = np.einsum("ij,ij->j", scaled, scaled).max() / _PROBES
-        if not WORST_CONDITION / 5 < estimate < WORST_CONDITION * 5:
-            return bool(estimate < WORST_CONDITION)
-    return bool((cholesky.diagonal * cholesky.inverse_diagonal()).max() <= WORST_CONDITION)
+    if cholesky.size <= _CHEAPER_TO_INVERT:
+        return bool((cholesky.diagonal * cholesky.inverse_diagonal()).max() <= WORST_CONDITION)
+    # U⁻¹ times white noise has covariance A⁻¹, which gives an estimate for each row in O(n²).
+    std = np.sqrt(cholesky.diagonal)
+    probes = np.random.default_rng(0).standard_normal((_PROBES, cholesky.size))
+    scaled = cholesky.solve(probes, lower=False) * std
+    estimates = np.einsum("ij,ij->j", scaled, scaled) / _PROBES
+    if WORST_CONDITION / 5 < estimates.max() < WORST_CONDITION * 5:  # too close to call
+        worst = np.argpartition(estimates, -_SUSPECTS)[-_SUSPECTS:]
+        units = np.zeros((_SUSPECTS, cholesky.size))
+        units[np.arange(_SUSPECTS), worst] = std[worst]
+        whitened = cholesky.solve(units, upper=False)
+        estimates = np.einsum("ij,ij->i", whitened, whitened)  # exact
+    return bool(estimates.max() <= WORST_CONDITION)

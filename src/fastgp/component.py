@@ -1,0 +1,101 @@
+"""The posterior of some of the terms of a sum.
+
+The data and their matrix A stay the same. Only the covariance between a query and the data
+changes: it comes from the chosen terms alone, be they in the program or in the explicit basis.
+"""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgp._checks import Array, row_indices
+from fastgp._core.basis import Basis
+from fastgp._core.program import Kind, Program
+from fastgp.fallback import served
+from fastgp.inference import Solution
+from fastgp.kernels._base import Product, emit_all, placed
+from fastgp.kernels._evaluation import Instruction, Term
+from fastgp.kernels._split import terms_of
+from fastgp.process import Process
+from fastgp.solvers._weight_space import NoiseFactor
+
+_Result = TypeVar("_Result")
+_NO_KERNEL = NoiseFactor(np.ones(1), 0)  # it krigs nothing
+_ZERO: Term = ((),)  # one form, which is an empty sum
+
+
+class Component(Process):
+    """Some terms of a posterior's kernel, given all the data. Make one with `Posterior.component`.
+
+    It has the `predict` calls, is immutable, pickles, and can be shared between threads.
+    """
+
+    __slots__ = ("_include_mean", "_indices", "_whole")
+
+    def __init__(self, whole: Process, indices: Any, include_mean: bool) -> None:
+        self._whole, self._data, self._solutions = whole, whole._data, whole._solutions
+        self._indices, self._include_mean = copy.deepcopy(indices), bool(include_mean)
+        conditionals = [
+            self._served(each, "component", Solution.conditional) for each in self._solutions
+        ]
+        super().__init__(tuple(conditionals), self._data.y.ndim == 2)
+
+    def __repr__(self) -> str:
+        lines = [f"Component of a posterior on {len(self._data.X):,} point(s)"]
+        for solution in self._solutions:
+            model = solution.problem.model
+            terms = [repr(model.kernel.parts[index]) for index in self._chosen(solution)]
+            lines.append(f"  {' + '.join(terms + ['the mean'] * self._include_mean) or 0}")
+        return "\n".join(lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Component, (self._whole, self._indices, self._include_mean)
+
+    def _served(
+        self, solution: Solution, name: str, call: Callable[[Solution], _Result]
+    ) -> _Result:
+        chosen = self._chosen(solution)
+        return served(solution, name, lambda whole: call(_part(whole, chosen, self._include_mean)))
+
+    def _chosen(self, solution: Solution) -> list[int]:
+        kernel = solution.problem.model.kernel
+        chosen = sorted(row_indices(self._indices, len(kernel.parts), "indices").tolist())
+        if isinstance(kernel, Product) and chosen:
+            raise ValueError(
+                f"indices must pick terms of a sum, but the kernel is the product {kernel}, whose "
+                "factors have no posterior of their own. Write the kernel as a sum."
+            )
+        return chosen
+
+
+def _part(whole: Solution, chosen: list[int], include_mean: bool) -> Solution:
+    """A solution that predicts only the chosen terms."""
+    problem, part = whole.problem, copy.copy(whole)
+    X, split = problem.data.X, problem.split
+    counts = [count for _, count in split.parts]
+    terms = placed(terms_of(problem.model.kernel))
+    part.program, part.factor = None, _NO_KERNEL
+    if split.program is not None and (kriged := [terms[i] for i in chosen if not counts[i]]):
+        instructions: list[Instruction] = []
+        emit_all(Kind.SUM, kriged, instructions, X.shape[1], problem.data.names)
+        part.program = Program(tuple(instructions), split.values, X.shape[1])
+        part.factor = whole.factor.of_part(part.program, X)
+    wanted = [index in chosen for index in range(len(terms))] + [include_mean]
+    part.basis = _masked(whole.basis, np.repeat(wanted, [*counts, len(problem.trend.terms)]))
+    part.mean = whole.mean if include_mean else 0.0
+    return part
+
+
+def _masked(basis: Basis, wanted: NDArray[np.bool_]) -> Basis:
+    """The basis with zero in place of each function that is not wanted."""
+    terms = [term if keep else _ZERO for term, keep in zip(basis.terms, wanted, strict=True)]
+    given = wanted[[term is None for term in basis.terms]]
+    return Basis(terms, [partial(_columns, basis, given)] if given.any() else [], basis.features)
+
+
+def _columns(basis: Basis, wanted: NDArray[np.bool_], X: Array) -> Array:
+    return np.concatenate([function(X.copy()) for function in basis.functions], axis=1)[:, wanted]
