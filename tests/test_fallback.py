@@ -1,0 +1,82 @@
+"""What a solver lacks comes from the dense one, but only if the choice was left to fastgp."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import sample_data
+
+import fastgp
+from fastgp import Trend, fallback, inference
+from fastgp import kernels as k
+from fastgp._core.kriging import Kriging
+from fastgp.solvers import Dense, Solver
+from fastgp.solvers._base import Factor
+
+X, Y = sample_data(20)
+MODEL = {"kernel": k.RBF(0.5) + k.Matern12(), "noise_variance": 0.05, "mean": Trend(0)}
+CALLS = {
+    "predict_joint": lambda gp: gp.predict_joint(X[:3]).covariance,
+    "predict_gradient": lambda gp: gp.predict_gradient(X[:3]).variance_gradient,
+    "leave_one_out": lambda gp: gp.leave_one_out(),
+    "component": lambda gp: gp.component(1).predict_joint(X[:3]).covariance,
+}
+
+
+class BareFactor(Factor):
+    """None of the optional methods."""
+
+    whiten = solve = gradient = None
+
+    def __init__(self, dense):
+        self.log_determinant = dense.log_determinant
+        self.whiten, self.solve = dense.whiten, dense.solve
+
+    def kriging(self, columns):
+        return type("BareKriging", (Kriging,), {})()
+
+
+@dataclass(frozen=True)
+class Bare(Solver):
+    def _prepare(self, program, X, gradients):
+        return lambda *arguments: BareFactor(Dense()._prepare(program, X, gradients)(*arguments))
+
+
+@pytest.fixture
+def automatic(monkeypatch):
+    monkeypatch.setattr(inference, "choose", lambda solver, *_: solver or Bare())
+    return fastgp.condition(X, Y, **MODEL)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_an_automatic_choice_is_served_also_after_updates_and_pickling(automatic, name):
+    expected = CALLS[name](fastgp.condition(X, Y, **MODEL, solver=Dense()))
+    revised = automatic.remove(-1).update(X[-1], Y[-1])
+    for gp in automatic, revised, pickle.loads(pickle.dumps(revised)):
+        assert_allclose(CALLS[name](gp), expected)
+        assert gp.solver == Bare()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_users_choice_is_kept_to(name):
+    gp = fastgp.condition(X[1:], Y[1:], **MODEL, solver=Bare()).update(X[0], Y[0])
+    with pytest.raises(NotImplementedError, match=rf"Bare\(\) does not serve {name}.*Dense"):
+        CALLS[name](gp)
+
+
+def test_threads_share_one_dense_solution(automatic, monkeypatch):
+    made = []
+    monkeypatch.setattr(fallback, "Problem", lambda *x: made.append(x) or inference.Problem(*x))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda call: call(automatic), 4 * list(CALLS.values())))
+    assert len(made) == 1
+
+
+def test_a_series_too_long_for_the_dense_solver_names_the_call():
+    x = np.arange(400_000.0)
+    gp = fastgp.condition(x, np.sin(x), k.Matern12() + k.Brownian(), noise_variance=0.1)
+    with pytest.raises(MemoryError, match=r"component needs the dense solver.*400,000 points"):
+        gp.component(0)
