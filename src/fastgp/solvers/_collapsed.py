@@ -27,7 +27,7 @@ from fastgp.solvers._base import WORST_CONDITION, Factor
 # signal to noise, and serves while that product is below this.
 _MILD_AMPLIFICATION = 1e8
 _NEGLIGIBLE_PIVOT = 1e-14  # of a point's prior variance; rounding leaves about a tenth of it
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 8
 _TINY = np.finfo(float).tiny
 
 
