@@ -125,6 +125,11 @@ class Objective:
         kernel = self.table.kernel(values)
         return self.problem.model._replace(kernel=kernel, noise_variance=float(values[-1]))
 
+    def interpolates(self, theta: Array) -> bool:
+        """Whether the model at a point that has been evaluated has found next to no noise."""
+        noise = math.exp(theta[-1]) * self._best_scale.get(theta.tobytes(), 1.0) if self._learns_noise else math.inf
+        return noise < 1e-5 * self._scales.variance
+
     def _box(self, typical: Array, shapes: list[int]) -> Box:
         """Far enough from the typical values to bind only on a runaway, and holding the start."""
         table, scales = self.table, self._scales

@@ -16,7 +16,6 @@ from fastgp._checks import Array
 MOST_STEPS = 1000
 _MOST_RETREATS = 10  # along one direction
 _LONGEST_STEP = 2.0
-_PATIENCE = 10  # how many times its latest gain an ascent is given credit for
 
 
 class Box(NamedTuple):
@@ -28,7 +27,7 @@ class Box(NamedTuple):
 
 
 class Summit(NamedTuple):
-    """Where an ascent ended."""
+    """The highest point that an ascent has reached."""
 
     theta: Array
     value: float
@@ -39,24 +38,28 @@ class Summit(NamedTuple):
 
 def climb(
     function: Callable[[Array], tuple[float, Array]],
-    theta: Array,
+    start: Summit,
     box: Box,
-    curvature: Array,
     tolerance: float,
-    rival: float = -math.inf,
+    futile: Callable[[Array, float, Array, float], bool] | None = None,
 ) -> Summit:
-    """Damped BFGS. It gives up once it has no prospect of passing the value `rival`."""
+    """Damped BFGS, from an evaluated point inside the box.
+
+    `futile` is shown each theta, its value, its gradient and the gain in prospect, and may end the
+    ascent early.
+    """
     low, high, steps = box
-    theta = np.minimum(np.maximum(theta, low), high)
-    value, gradient = function(theta)
+    theta, value, gradient, curvature, remaining = start
     if value == -math.inf or not len(theta):
-        return Summit(theta, value, gradient, curvature, 0.0)
+        return start
     gained, radius = math.inf, _LONGEST_STEP / 2
     for _ in range(MOST_STEPS):
         direction = _direction(curvature, gradient, theta <= low, theta >= high)
         remaining = 0.5 * float(direction.dot(gradient))
         prospect = max(remaining, gained)
-        if min(prospect, 1e3 * remaining) < tolerance or value + _PATIENCE * prospect < rival:
+        if min(prospect, 1e3 * remaining) < tolerance:
+            break
+        if futile and futile(theta, value, gradient, prospect):
             break
         length = float(np.abs(direction / steps).max())
         fraction = min(1.0, radius / length)

@@ -41,7 +41,7 @@ class Parameters:
         self.values, self.low, self.high, free, scales = np.array(rows).T.copy()
         self.free = np.flatnonzero(free)
         self.scales = np.flatnonzero(scales)  # the free variances that the kernel is linear in
-        limits = np.array([self.values, self.low, self.high])[:, self.free]
+        limits = np.array([self.values, self.low, self.high]).take(self.free, axis=1)
         with np.errstate(divide="ignore"):
             self.logs = np.log(limits)  # of the free values, then their lows, then their highs
         self._limits = np.column_stack([self.free, *self.logs, *limits])

@@ -24,8 +24,9 @@ class Prior:
     """
 
     def __init__(self, table: Parameters, typical: Array) -> None:
-        self._shapes = table.where(Stationary, "lengthscale", "alpha")
-        self._centres = np.log(typical[self._shapes]) + CENTRE
+        shapes = table.where(Stationary, "lengthscale", "alpha").tolist()
+        self._centres = [(index, math.log(typical[index]) + CENTRE) for index in shapes]
+        typical = typical.tolist()
         terms = table.scales.tolist()
         # Each share's place, its weight, and the value at which it alone would explain the data.
         self._shares = [(i, SIGNAL_WEIGHT / len(terms), typical[i] * len(terms)) for i in terms]
@@ -35,12 +36,13 @@ class Prior:
 
     def __call__(self, values: Array) -> tuple[float, Array]:
         """The log density, and its gradient by the logarithm of each value."""
-        gradient = np.zeros(len(values))
-        offset = np.log(values[self._shapes]) - self._centres
-        distance = np.hypot(offset, WIDTH)
-        gradient[self._shapes] = -TAIL * offset / distance
-        density = -TAIL * sum(distance.tolist())
-        sizes = [values.item(index) / unit for index, _, unit in self._shares]
+        numbers, gradient, density = values.tolist(), np.zeros(len(values)), 0.0
+        for index, centre in self._centres:
+            offset = math.log(numbers[index]) - centre
+            distance = math.hypot(offset, WIDTH)
+            density -= TAIL * distance
+            gradient[index] = -TAIL * offset / distance
+        sizes = [numbers[index] / unit for index, _, unit in self._shares]
         total = sum(sizes)
         for (index, weight, _), size in zip(self._shares, sizes, strict=True):
             density += weight * (math.log(size) - math.log(total))

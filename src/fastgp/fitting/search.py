@@ -6,6 +6,7 @@ Every choice of effort follows from sizes and values, never from the clock.
 import math
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,7 +28,12 @@ from fastgp.kernels._stationary import Stationary
 from fastgp.means import Mean, Trend
 from fastgp.solvers import Inducing, Solver, StateSpace, Vecchia, WeightSpace
 
-_ROUGH, _FINE = 1e-2, 1e-5  # nats left to gain: in comparing summits, and on the last ascent
+# Nats left to gain: in comparing summits, at the end of the default fit, and at the end of others.
+_ROUGH, _FINE, _FINEST = 0.03, 1e-3, 1e-5
+_PATIENCE = 10  # how many times its latest gain an ascent is given credit for
+_NEAR = 10.0
+WARM = 1.0
+COLD = 1.0
 _SAME = 0.5  # nats, within which two summits are as good as each other
 _FEW_ROWS, _MANY_ROWS = 400, 1500  # past these, fewer restarts, and then a search on a subset
 _LINEAR_ALLOWANCE = 30  # times as many rows, for an exact solver of linear cost
@@ -91,7 +97,8 @@ class Search:
         if rows <= allowance * _MANY_ROWS:
             held = model._replace(solver=solver) if linear else model  # whatever the profile
             objective, summit = self._explore(data, held, allowance, choose_smoothness)
-            summit = self._climb(objective, summit.theta, _FINE, summit.curvature)
+            tolerance = _FINE if choose_smoothness and self._options.priors else _FINEST
+            summit = self._climb(objective, summit, tolerance)
         else:
             size = allowance * _MANY_ROWS // 2
             part, mean = self._subset(data, size), Trend(0) if type(model.mean) is Trend else 0.0
@@ -107,20 +114,22 @@ class Search:
         objective, asked = self._objective(data, model), self._options.restarts
         few = len(data.X) <= allowance * _FEW_ROWS and not objective.calls_python
         starts = _starts(objective, len(data.X), self._scales)
-        best = self._climb(objective, next(starts), _ROUGH)
-        agreements = disagreements = 0
-        for index, start in enumerate(islice(starts, (8 if few else 3) if asked is None else asked)):
-            summit = self._climb(objective, start, _ROUGH, rival=best.value + _SAME)
-            if abs(summit.value - best.value) < 2 * _SAME:
-                agreements += 1
-            else:
-                disagreements += 1
-                agreements *= summit.value < best.value
+        first = self._at(objective, next(starts))
+        best = self._climb(objective, first, _ROUGH)
+        owed = 1 + objective.starts_elsewhere if asked is None else asked
+        if asked is None and objective.interpolates(best.theta):
+            owed -= 1  # it is already what the wiggly start would look for
+        for index, start in enumerate(islice(starts, (6 if few else 2) if asked is None else asked)):
+            if index >= owed:
+                break
+            summit = self._climb(objective, self._at(objective, start), _ROUGH, best.value + _SAME, best)
+            gap = best.value - summit.value
+            # A second summit of like height shows that there may be more.
+            rivals = _SAME < gap < 0.1 * (best.value - first.value) and summit.remaining < 1
+            if gap < -_SAME or (rivals and not _heads_for(best, *summit[:3])):
+                owed += 2 * (asked is None)
             if summit.value > best.value + _ROUGH:
                 best = summit
-            surveyed = index >= objective.starts_elsewhere
-            if asked is None and surveyed and agreements > min(disagreements, 2):
-                break
         if best.value == -math.inf:
             raise ValueError(
                 "kernel does not give a positive definite matrix on X at any starting point. If it "
@@ -141,9 +150,13 @@ class Search:
                 except NotImplementedError:  # the solver does not serve this profile
                     break
                 last = best.summit
-                start, rival = last.theta + math.log(factor) * lengthscales, last.value + margin
-                summit = self._climb(objective, start, _ROUGH, rival=rival)
-                if summit.value <= rival:
+                start = last.theta + math.log(factor) * lengthscales
+                if profile is RBF:  # a Matern imitates it with far longer lengthscales
+                    excess = (last.theta - objective.typical)[lengthscales > 0].min()
+                    start -= max(excess, 0.0) * lengthscales
+                first = self._at(objective, start, WARM * last.curvature)
+                summit = self._climb(objective, first, _ROUGH, last.value + margin)
+                if summit.value <= last.value + margin:
                     break
                 best = Candidate(objective, summit)
             if best is not middle:
@@ -158,12 +171,12 @@ class Search:
         # An approximate solver freezes its neighbours or points at these better lengthscales.
         noise = with_value(self._noise, found.noise_variance)
         objective = self._objective(data, model._replace(kernel=found.kernel), noise)
-        start = objective.start
+        starts = [objective.start]
         if pilot.starts_elsewhere:  # the user may know what a subset cannot show
-            start = max([start, pilot.start], key=lambda theta: objective(theta)[0])
-        tolerance = 1e-6 * len(data.X)
+            starts.append(pilot.start)
         curvature = math.sqrt(ratio) * summit.curvature
-        return Candidate(objective, self._climb(objective, start, tolerance, curvature))
+        first = max((self._at(objective, x, curvature) for x in starts), key=lambda x: x.value)
+        return Candidate(objective, self._climb(objective, first, 1e-6 * len(data.X)))
 
     def _subset(self, data: Data, size: int) -> Data:
         rows, known = _representatives(self._scales, size), data.known_variance
@@ -174,22 +187,35 @@ class Search:
         noise = self._noise if noise is None else noise
         return Objective(data, model, noise, self._scales, self._typical, self._options.priors)
 
+    def _at(self, objective: Objective, start: Array, curvature: Array | None = None) -> Summit:
+        """The foot of an ascent."""
+        low, high, steps = objective.box
+        if curvature is None:
+            curvature = np.diag(COLD * math.sqrt(len(objective.problem.data.X)) / steps**2)
+        theta = np.minimum(np.maximum(start, low), high)
+        return Summit(theta, *self._evaluate(objective, theta), curvature, 0.0)
+
     def _climb(
         self,
         objective: Objective,
-        start: Array,
+        first: Summit,
         tolerance: float,
-        curvature: Array | None = None,
-        rival: float = -math.inf,
+        target: float = -math.inf,
+        known: Summit | None = None,
     ) -> Summit:
-        def reported(theta: Array) -> tuple[float, Array]:
-            result = objective(theta)
-            self._options.progress.advance(result[0])
-            return result
+        """An ascent, which gives up if it will not reach the target or is bound for `known`."""
 
-        if curvature is None:
-            curvature = np.diag(math.sqrt(len(objective.problem.data.X)) / objective.box.steps**2)
-        return climb(reported, start, objective.box, curvature, tolerance, rival)
+        def futile(theta: Array, value: float, gradient: Array, prospect: float) -> bool:
+            if value + _PATIENCE * prospect < target:
+                return True
+            return known is not None and _heads_for(known, theta, value, gradient)
+
+        return climb(partial(self._evaluate, objective), first, objective.box, tolerance, futile)
+
+    def _evaluate(self, objective: Objective, theta: Array) -> tuple[float, Array]:
+        result = objective(theta)
+        self._options.progress.advance(result[0])
+        return result
 
     def _failure(self, objective: Objective, summit: Summit) -> str | None:
         """Why the result cannot be trusted, if it cannot."""
@@ -217,6 +243,12 @@ class Search:
                     "from the data's scales. Omit those values, or allow restarts."
                 )
         return None
+
+
+def _heads_for(summit: Summit, theta: Array, value: float, gradient: Array) -> bool:
+    """Whether a point is on this summit's own slopes, where a parabola would join the two."""
+    gap = summit.value - value
+    return 0 < gap < _NEAR and 1.5 * gap < gradient.dot(summit.theta - theta) < 3 * gap
 
 
 def _starts(objective: Objective, rows: int, scales: Scales) -> Iterator[Array]:
