@@ -122,6 +122,17 @@ def test_a_gap_is_bridged_from_both_sides(left, right):
     assert gp.predict_mean(0.48) == pytest.approx(exact.mean, abs=exact.std)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_both_banks_of_a_channel_count_however_dense_they_are(axis):
+    X = sample_data(40_000, 2)[0] * 0.02
+    X[::2, axis] += 1
+    y, query = np.where(X[:, axis] < 0.5, 1.0, -1.0), np.roll([0.4, 0.01], axis)
+    gp = fastgp.condition(X, y, k.Matern12(1), noise_variance=1e-4, solver=Vecchia())
+    # Between two points, this kernel's mean is a sum of hyperbolic sines.
+    bridge = (np.sinh(1 - 0.4) - np.sinh(0.4 - 0.02)) / np.sinh(1 - 0.02)
+    assert gp.predict_mean(query) == pytest.approx(bridge, abs=0.03)
+
+
 def test_the_metric_has_each_features_shortest_lengthscale():
     X, y = sample_data(20, 5)
     kernel = (

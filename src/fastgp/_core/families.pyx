@@ -82,25 +82,21 @@ cdef int sweep_differences(Program program, Families families, double* gradient)
     cdef Py_ssize_t features = program.features, entries = triangle(families.size)
     cdef double* origin = families.scratch + program.scratch_size
     cdef vec* differences = vectors(origin + LANES * features)
-    cdef Py_ssize_t f, entry, count, i, j, next_i = 0, next_j = 0, done = 0
-    cdef vec* out
+    cdef Py_ssize_t f, v, block, count, i = 0, j = 0, done = 0
+    cdef (const vec*)[VECTORS] left, right
     memset(origin, 0, LANES * features * sizeof(double))
     while done < entries:
         count = min(program.capacity // WIDTH, entries - done)
-        memset(
-            differences + (count - 1) // VECTORS * VECTORS * features, 0,
-            LANES * features * sizeof(double),
-        )
-        i, j = next_i, next_j
-        for f in range(features):
-            next_i, next_j, out = i, j, differences + f * VECTORS
-            for entry in range(count):
-                out[<size_t>entry // VECTORS * VECTORS * features + <size_t>entry % VECTORS] = (
-                    families.points[next_i * features + f] - families.points[next_j * features + f]
-                )
-                next_j += 1
-                if next_j > next_i:
-                    next_i, next_j = next_i + 1, 0
+        for block in range((count + VECTORS - 1) // VECTORS):
+            for v in range(VECTORS):
+                left[v], right[v] = families.points + i * features, families.points + j * features
+                if j < i:
+                    j += 1
+                elif i + 1 < families.size:  # the last pair pads the last block
+                    i, j = i + 1, 0
+            for f in range(features):
+                for v in range(VECTORS):
+                    differences[(block * features + f) * VECTORS + v] = left[v][f] - right[v][f]
         visit(
             program, Points(origin, 0, 1), Points(lanes(differences), 0, count * WIDTH),
             lanes(families.matrix + done), gradient, families.scratch,

@@ -3,6 +3,7 @@
 cdef struct Search:
     const double* point  # placed
     Py_ssize_t among  # only ranks below this count
+    Py_ssize_t side  # 0, or ±(a + 1) to keep to the points that lie mostly that way along axis a
     Py_ssize_t* rows  # the results go to rows[start:stop], and rows[:start] are passed over
     double* distances  # scratch, as long as rows
     Py_ssize_t start, stop
@@ -28,7 +29,7 @@ cdef class Tree:
     cdef double* boxes  # (nodes, axes, 2)
     cdef Py_ssize_t* earliest  # the least rank
 
-    cdef void find(self, Search search) noexcept nogil
+    cdef Py_ssize_t find(self, Search search) noexcept nogil
     cdef double flops(self, Py_ssize_t count) noexcept
 
 

@@ -7,6 +7,7 @@ node i has children 2i and 2i + 1. The boxes are measured here, so any sorting g
 cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY
+from libc.stdlib cimport labs
 
 from fastgp._core cimport arrays
 from fastgp._core.jobs cimport Job
@@ -95,12 +96,15 @@ cdef class Tree:
         job.run()
         return result
 
-    cdef void find(self, Search search) noexcept nogil:
-        """The nearest points, nearest first. There must be enough of them."""
+    cdef Py_ssize_t find(self, Search search) noexcept nogil:
+        """The nearest points, nearest first. Returns where they stop, early if they run out."""
         cdef Py_ssize_t i
         for i in range(search.start, search.stop):
             search.distances[i] = INFINITY
         descend(self, root(self), &search)
+        while search.stop > search.start and search.distances[search.stop - 1] == INFINITY:
+            search.stop -= 1
+        return search.stop
 
     cdef double flops(self, Py_ssize_t count) noexcept:
         """Roughly what a search costs, in a job's terms. Pruning fades as axes are added."""
@@ -146,6 +150,23 @@ cdef inline double to_box(Tree tree, const double* point, Py_ssize_t node) noexc
     return result
 
 
+cdef inline bint on_side(
+    Search* search, const double* low, const double* high, Py_ssize_t stride, Py_ssize_t axes
+) noexcept nogil:
+    """Whether any of a box is in the search's cone, where its axis is the largest coordinate."""
+    cdef Py_ssize_t a, own = labs(search.side) - 1
+    cdef const double* x = search.point
+    if own < 0:
+        return True
+    cdef double reach = (
+        high[own * stride] - x[own] if search.side > 0 else x[own] - low[own * stride]
+    )
+    for a in range(axes):
+        if reach < max(low[a * stride] - x[a], x[a] - high[a * stride], 0.0):
+            return False
+    return True
+
+
 cdef void enclose(Tree tree, Span span) noexcept nogil:
     cdef double* box = tree.boxes + 2 * span.node * tree.axes
     cdef Py_ssize_t a, i
@@ -163,15 +184,19 @@ cdef void enclose(Tree tree, Span span) noexcept nogil:
 
 cdef void descend(Tree tree, Span span, Search* search) noexcept nogil:
     cdef const double* worst = search.distances + search.stop - 1
+    cdef const double* box = tree.boxes + 2 * span.node * tree.axes
+    cdef const double* point
     cdef Py_ssize_t i
     cdef double distance, other
-    if tree.earliest[span.node] >= search.among:
+    if tree.earliest[span.node] >= search.among or not on_side(search, box, box + 1, 2, tree.axes):
         return
     if span.stop - span.start <= LEAF:
         for i in range(span.start, span.stop):
             distance = to_point(tree, search.point, i)
             if (tree.ranks[i] < search.among) & (distance < worst[0]):
-                admit(search, tree.rows[i], distance)
+                point = tree.points + i * tree.axes
+                if on_side(search, point, point, 1, tree.axes):
+                    admit(search, tree.rows[i], distance)
         return
     cdef Span near = lower(span), far = upper(span)
     distance, other = to_box(tree, search.point, near.node), to_box(tree, search.point, far.node)
@@ -250,7 +275,7 @@ cdef class Families(Job):
         for i in range(index * POINTS_IN_STEP, min((index + 1) * POINTS_IN_STEP, self.size)):
             position, family = self.positions[i], self.out + i * (self.count + 1)
             self.tree.find(Search(
-                self.tree.points + position * self.tree.axes, self.tree.ranks[position], family,
+                self.tree.points + position * self.tree.axes, self.tree.ranks[position], 0, family,
                 scratch, 0, self.count,
             ))
             family[self.count] = self.tree.rows[position]

@@ -21,5 +21,6 @@ class LocalKriging(Kriging):
         columns: Array,
         frame: Frame,
         tree: Tree,
-        levels: NDArray[np.intp],
+        searches: NDArray[np.intp],
+        neighbours: int,
     ) -> None: ...

@@ -196,26 +196,27 @@ cdef class Differentiate(FamilyJob):
 cdef class LocalKriging(Kriging):
     """Predicts each query's `columns`, (count, n), from neighbours of its own.
 
-    For each row (among, stop) of `levels` in turn, it adds the nearest of the tree's first
-    `among` points until it has `stop`.
+    For each row (among, side, count) of `searches` in turn, it adds up to `count` of the nearest
+    on that side among the tree's first `among` points. The nearest of all make up the rest.
     """
 
     cdef Observations data
     cdef Frame frame
     cdef Tree tree
     cdef const double* columns
-    cdef const Py_ssize_t* levels
-    cdef Py_ssize_t level_count, neighbours
+    cdef const Py_ssize_t* searches
+    cdef Py_ssize_t search_count, neighbours
     cdef tuple owners
 
     def __init__(
-        self, Observations data not None, columns, Frame frame not None, Tree tree not None, levels
+        self, Observations data not None, columns, Frame frame not None, Tree tree not None,
+        searches, Py_ssize_t neighbours,
     ):
         cdef Py_ssize_t count
         self.program, self.data, self.frame, self.tree = data.program, data, frame, tree
         self.columns = arrays.matrix_data(columns, data.size, &count)
-        self.levels, self.level_count = index_data(levels), len(levels)
-        self.neighbours, self.owners = levels[self.level_count - 1, 1], (columns, levels)
+        self.searches, self.search_count = index_data(searches), len(searches)
+        self.neighbours, self.owners = neighbours, (columns, searches)
 
     cdef Plan plan(self, Py_ssize_t queries, bint variance) except *:
         return Plan(
@@ -260,13 +261,16 @@ cdef class LocalKriging(Kriging):
     ) noexcept nogil:
         cdef double* distances = scratch + WIDTH * self.neighbours
         cdef Py_ssize_t* rows = <Py_ssize_t*>(scratch + lane * self.neighbours)
-        cdef Search search = Search(distances + self.neighbours, 0, rows, distances, 0, 0)
-        cdef Py_ssize_t level
+        cdef Search search = Search(distances + self.neighbours, 0, 0, rows, distances, 0, 0)
+        cdef const Py_ssize_t* own
+        cdef Py_ssize_t i
         self.frame.place(query, distances + self.neighbours)
-        for level in range(self.level_count):
-            search.among = self.levels[2 * level]
-            search.start, search.stop = search.stop, self.levels[2 * level + 1]
-            self.tree.find(search)
+        for i in range(self.search_count):
+            own = self.searches + 3 * i
+            search.among, search.side, search.stop = own[0], own[1], search.start + own[2]
+            search.start = self.tree.find(search)
+        search.among, search.side, search.stop = self.tree.size, 0, self.neighbours
+        self.tree.find(search)
         return rows
 
     cdef int regress(self, Families group, const Py_ssize_t** members) except -1 nogil:

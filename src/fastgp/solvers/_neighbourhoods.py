@@ -1,6 +1,5 @@
 """Which points the Vecchia solver conditions on: a metric, an order, and neighbours in it."""
 
-from functools import cached_property
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,7 +10,8 @@ from fastgp._core.neighbours import Frame, Tree
 from fastgp._core.program import Kind, Program
 
 _TIE_BREAK = 1e-4  # of the points' spacing: far above rounding, and far below what matters
-_THINNING = 4  # from one level of a query's neighbours to the next
+_THINNINGS = (256, 64, 16, 4)  # a query has neighbours among the first n / each of these
+_SIDE_THINNING = 16
 
 
 def metric_of(program: Program, X: Array) -> tuple[float, ...]:
@@ -44,19 +44,24 @@ class Neighbourhoods:
         self.head = self.tree.order[:count]
         self.families = self.tree.families(count)
 
-    @cached_property
-    def levels(self) -> NDArray[np.intp]:
-        """Rows (among, stop): a query adds the nearest of the first `among` until it has `stop`.
+    def for_queries(self) -> tuple[NDArray[np.intp], int]:
+        """A query's searches, as rows (among, side, count), and how many neighbours it has in all.
 
-        Beside a gap the nearest all lie on one edge of it. So as many again come from ever
-        shorter beginnings of the order, each of which covers all the data, more thinly.
+        Beside a gap the nearest all lie on one edge of it. So as many again come from short
+        beginnings of the order, which cover the data thinly, and from each side in turn.
         """
-        rows = len(self.X)
-        coarse = min(self.count, rows - self.count)
-        depth = int(np.clip(np.log(rows) / np.log(_THINNING), 1, max(coarse // 2, 1)))
-        stops = np.arange(1, depth + 1) * coarse // depth
-        among = np.maximum(np.geomspace(stops[0], rows, depth + 1)[:-1].round(), stops)
-        return np.array([*zip(among, stops, strict=True), (rows, coarse + self.count)], np.intp)
+        rows, axes = len(self.X), self.tree.axes
+        extra = min(self.count, rows - self.count)
+        per_level = extra // (2 * len(_THINNINGS) - 1)  # a little over half go to the levels
+        per_side = (extra - per_level * len(_THINNINGS)) // (2 * axes)
+        searches = [(rows // thinning + 1, 0, per_level) for thinning in _THINNINGS]
+        searches += [
+            (rows // _SIDE_THINNING + 2 * axes, side, per_side)
+            for side in range(-axes, axes + 1)
+            if side
+        ]
+        table = np.array(searches, np.intp)
+        return table[table[:, 2] > 0], self.count + extra
 
 
 _in_use: WeakValueDictionary[tuple[int, tuple[float, ...], int], Neighbourhoods]

@@ -28,7 +28,7 @@ class Vecchia(Solver):
     """Approximate, for many points in a few features: O(n · neighbors³) time.
 
     In max-min order, each observation is conditioned on its nearest `neighbors` earlier ones, at
-    most 1,000. A query uses twice as many: the nearest, and others at every scale of distance.
+    most 1,000. A query uses twice as many: the nearest, and others from every side and scale.
     `metric`, (d,), multiplies each feature before distances are taken. If it is omitted, it is
     1 / the kernel's shortest lengthscale for that feature, and `gp.solver` has it filled in.
     """
@@ -109,7 +109,9 @@ class VecchiaFactor(Factor):
         graph = self._graph
         if not len(graph.families):  # every query has the same neighbours
             return self._head.kriging(self._of_head(columns))
-        return LocalKriging(self._observations, columns, graph.frame, graph.tree, graph.levels)
+        return LocalKriging(
+            self._observations, columns, graph.frame, graph.tree, *graph.for_queries()
+        )
 
     def inverse_diagonal(self) -> Array:
         result = np.zeros(len(self._graph.X))
