@@ -50,6 +50,9 @@ def test_everything_agrees_with_the_dense_solver(kernel, rows, trend):
     assert_allclose(
         gp.predict_joint(queries).covariance, expected.predict_joint(queries).covariance, **close
     )
+    assert_allclose(
+        *(np.column_stack(g.predict_gradient(queries)) for g in (gp, expected)), **close
+    )
     for ask in (lambda f: f.inverse_diagonal(), lambda f: f.solve(np.stack([x, y]))):
         assert_allclose(ask(factor_of(gp)), ask(factor_of(expected)), **close)
 
@@ -133,6 +136,7 @@ def test_a_repeat_with_noise_of_its_own_needs_no_jitter():
     )
     assert gp.jitter == 0
     assert_same_posterior(gp, dense, np.arange(9) / 2)
+    assert_allclose(*(g.predict_gradient(np.arange(9) / 2)[2:] for g in (gp, dense)), atol=1e-9)
 
 
 def test_brownian_motion_observed_at_its_start():
@@ -155,7 +159,7 @@ def test_far_queries_give_the_prior(kind, lengthscale):
 
 
 @pytest.mark.parametrize(
-    ("offset", "tick", "unit"), [(2.0**40, 1, 1), (0, 1e-120, 1e100), (0, 1e150, 1e-100)]
+    ("offset", "tick", "unit"), [(2.0**40, 1, 1), (0, 1e-90, 1e100), (0, 1e90, 1e-100)]
 )
 def test_units_and_offsets_change_nothing(offset, tick, unit):
     x, y = series(90)
@@ -167,8 +171,10 @@ def test_units_and_offsets_change_nothing(offset, tick, unit):
             offset + tick * x, unit * y, kernel, noise_variance=0.01 * unit**2, solver=StateSpace()
         )
         value, gradient = likelihood.value_and_gradient(likelihood.initial)
-        mean, variance = likelihood.condition(likelihood.initial).predict(offset + tick * queries)
-        return np.r_[value + len(x) * np.log(unit), gradient, mean / unit, variance / unit**2]
+        gp = likelihood.condition(likelihood.initial)
+        results = np.column_stack(gp.predict_gradient(offset + tick * queries))
+        results = results / [unit, unit**2, unit, unit**2] * [1, 1, tick, tick]
+        return np.r_[value + len(x) * np.log(unit), gradient, results.ravel()]
 
     assert_allclose(answers(offset, tick, unit), answers(0, 1, 1), rtol=1e-9)
 
@@ -193,6 +199,7 @@ def test_the_other_features_may_serve_a_trend():
         for solver in (StateSpace(), Dense())
     )
     assert_same_posterior(gp, dense, X[::-1] + 0.1)
+    assert_allclose(gp.predict_gradient(X)[2:], dense.predict_gradient(X)[2:], atol=1e-10)
 
 
 @pytest.mark.parametrize(

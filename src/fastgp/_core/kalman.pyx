@@ -230,7 +230,7 @@ cdef class Adjoint(Sweep):
             precision, kept = precision_of(record, size), record[at(size, 0)]
             gain = record[0] * precision
 
-            # L⁻¹ · the state, by the step's noise, the last knot's sources and the components' states.
+            # L⁻¹ · the state, by the step's noise, the last knot's sources and each component.
             propagate(step, record_of(self.filter, knot - 1, size), rows, width, weights)
             for i in range(size):
                 for k in range(size):
@@ -274,7 +274,8 @@ cdef class Adjoint(Sweep):
 
             for i in range(size):
                 for j in range(size):
-                    half[j * size + i] = down_column(curvature + i * size, rows + size + j, width, size)
+                    total = down_column(curvature + i * size, rows + size + j, width, size)
+                    half[j * size + i] = total
             for i in range(size):
                 for j in range(i + 1):
                     total = down_column(half + i * size, rows + size + j, width, size)
@@ -289,7 +290,7 @@ cdef class Adjoint(Sweep):
     ) noexcept nogil:
         """Adds one knot's share of the gradient.
 
-        `excess` is twice the gradient by the predicted covariance, and `moments` is Σ slope · meanᵀ.
+        `excess` is twice the gradient by the predicted covariance; `moments` is Σ slope · meanᵀ.
         A variance scales the step's noise. A higher rate runs its component on for a little longer.
         """
         cdef Py_ssize_t i, j, k, size = step.size, width = 3 * size

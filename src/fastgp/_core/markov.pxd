@@ -29,9 +29,13 @@ cdef class Chain:
     cdef readonly Py_ssize_t size
     cdef Py_ssize_t count, fields  # of components; of numbers that describe a step
     cdef Component[MOST_STATES] components
-    # In units of 1 / rate, entry i of a Matérn obeys zᵢ' = -zᵢ + linkᵢ zᵢ₊₁ + √driveᵢ · white noise.
+    # In time units of 1 / rate, a Matérn obeys zᵢ' = -zᵢ + linkᵢ zᵢ₊₁ + √driveᵢ · white noise.
     cdef double[MOST_STATES] link, drive
     cdef double[MOST_STATES] summed  # 1 for the later components' heads, which entry 0 includes
+    # The sum's slope is drift · state, plus white noise of each entry's roughness.
+    cdef double[MOST_STATES] drift, roughness
+    cdef bint is_rough
+    cdef double timescale  # the shortest lengthscale
 
     cdef void tabulate(
         self, const double* starts, const double* stops, Py_ssize_t count, double* table
@@ -95,13 +99,13 @@ cdef inline void propagate(
     cdef Py_ssize_t i, j, k, size = step.size
     cdef double total
     for i in range(size):
-        weights[i], weights[size + i] = noise_variance(step, i), record[at(i, i)]
+        weights[i] = noise_variance(step, i)
+        weights[size + i] = record[at(i, i)] if i else record[0] * record[at(size, 0)]
         for j in range(size):
             total = transition(step, i, j) if j >= i else -0.0
             for k in range(max(i, j + 1), size):
                 total += transition(step, i, k) * record[at(k, j)]
             rows[i * width + j], rows[i * width + size + j] = root(step, i, j), total
-    weights[size] *= record[at(size, 0)]
 
 
 cdef inline double inner(

@@ -26,10 +26,15 @@ cdef struct Block:
 @cython.final
 @cython.auto_pickle(False)
 cdef class Chain:
-    """`components` lists (kind, lengthscale, variance); a polynomial stands for a constant."""
+    """`components` lists (kind, lengthscale, variance). A polynomial stands for a constant.
+
+    For a kind that has no lengthscale, any typical time will do.
+    """
 
     def __init__(self, components):
         cdef Py_ssize_t i, size
+        cdef double rate
+        self.timescale = INFINITY
         for kind, lengthscale, variance in components:
             size = STATES[kind]
             if self.size + size > MOST_STATES:
@@ -38,6 +43,14 @@ cdef class Chain:
             self.summed[self.size] = self.size > 0
             for i in range(self.size, self.size + size - 1):
                 self.link[i] = 1.0
+            rate = sqrt(2 * size - 1) / lengthscale if kind >= Kind.MATERN12 else 0.0
+            self.drift[self.size] = -rate - self.drift[0]
+            if size > 1:
+                self.drift[self.size + 1] = rate
+            elif kind != Kind.POLYNOMIAL:
+                self.roughness[self.size] = variance * (1.0 if kind == Kind.BROWNIAN else 2 * rate)
+                self.is_rough = True
+            self.timescale = min(self.timescale, lengthscale)
             self.count += 1
             self.size += size
             self.drive[self.size - 1] = variance * (2.0, 4.0, 16.0 / 3.0)[size - 1]

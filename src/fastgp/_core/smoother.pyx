@@ -5,13 +5,14 @@ own uncertainty passes back. None is a difference, so a tiny one keeps its digit
 """
 
 cimport cython
-from libc.math cimport sqrt
+from libc.float cimport DBL_MAX
+from libc.math cimport nextafter, sqrt
 from libc.string cimport memcpy, memset
 
 from fastgp._core cimport arrays
 from fastgp._core.jobs cimport Job
 from fastgp._core.kalman cimport Filter, Sweep, precision_of, record_of
-from fastgp._core.kriging cimport Batch, Kriging, Plan
+from fastgp._core.kriging cimport Batch, Kriging, Plan, Slopes
 from fastgp._core.markov cimport (
     CHUNK, MOST_STATES, Step, at, inner, noise_variance, orthogonalise, propagate, root, transition,
     unrolled,
@@ -109,6 +110,13 @@ cdef inline void multiply(
             out[j] += packed[at(i, j)] * vector[i]
 
 
+cdef struct Queries:
+    void* kriging
+    Batch batch
+    Py_ssize_t[LANES] knots  # the last before each query
+    double* table  # the steps to the queries, then those on to the next knots
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class SmoothedKriging(Kriging):
@@ -140,66 +148,128 @@ cdef class SmoothedKriging(Kriging):
         return Plan(lanes, 2 * lanes * (2 + self.filter.chain.fields), flops, False, False)
 
     cdef int predict(self, Batch batch, double* scratch, Job job) except -1 nogil:
-        cdef double* starts = scratch
-        cdef double* stops = starts + 2 * batch.count
-        cdef double* table = stops + 2 * batch.count
-        cdef Py_ssize_t[LANES] knots
+        cdef Queries queries
+        queries.kriging, queries.batch = <void*>self, batch
+        self.locate(&queries, False, scratch)
+        unrolled(interpolate, &queries, self.filter.chain.size)
+        return 0
+
+    @property
+    def differentiates(self):
+        return True
+
+    cdef int differentiate(
+        self, Batch batch, Slopes slopes, double* scratch, Job job
+    ) except -1 nogil:
+        """A rough component has kinks at the knots, where the two one-sided slopes are averaged."""
+        cdef Queries queries
+        queries.batch = batch
+        cdef Py_ssize_t q, side, sides = 1 + self.filter.chain.is_rough
+        for side in range(sides):
+            self.locate(&queries, side, scratch)
+            for q in range(batch.count):
+                self.add_slopes(&queries, q, slopes, 1.0 / sides)
+        return 0
+
+    cdef void locate(self, Queries* queries, bint from_left, double* scratch) noexcept nogil:
+        """`from_left` puts a query that is on a knot just before it, instead of just after."""
+        cdef Py_ssize_t i, half, remaining = 1 + self.filter.length, count = queries.batch.count
+        cdef Py_ssize_t* knots = queries.knots
         cdef const double* times = self.filter.times
-        cdef Py_ssize_t i, half, remaining = 1 + self.filter.length, count = batch.count
+        cdef double* starts = scratch
+        cdef double* stops = starts + 2 * count
+        cdef double time
         for i in range(count):
-            knots[i], stops[i] = 0, batch.X[i * self.program.features + self.feature]
+            time = stops[i] = queries.batch.X[i * self.program.features + self.feature]
+            knots[i], starts[i] = 0, nextafter(time, -DBL_MAX) if from_left else time
         while remaining > 1:  # all the searches at once, so that their cache misses overlap
             half = remaining // 2
             for i in range(count):
-                knots[i] += half * (times[knots[i] + half] <= stops[i])
+                knots[i] += half * (times[knots[i] + half] <= starts[i])
             remaining -= half
         for i in range(count):
             starts[i], starts[count + i] = times[knots[i]], stops[i]
             stops[count + i] = times[knots[i] + 1] if knots[i] < self.filter.length else stops[i]
-        self.filter.chain.tabulate(starts, stops, 2 * count, table)
-        cdef Queries queries = Queries(<void*>self, batch, &knots[0], table)
-        unrolled(interpolate, &queries, self.filter.chain.size)
-        return 0
+            if from_left and stops[count + i] == stops[i] and knots[i] < self.filter.length:
+                starts[count + i] = 0.0
+                stops[count + i] = 1e-30 * min(stops[i] - starts[i], self.filter.chain.timescale)
+        queries.table = stops + 2 * count
+        self.filter.chain.tabulate(starts, stops, 2 * count, queries.table)
 
+    cdef inline void interpolate(self, Queries* queries, Py_ssize_t size) noexcept nogil:
+        cdef double[3 * MOST_STATES * (MOST_STATES + 1)] rows
+        cdef double[(MOST_STATES + 1) * (MOST_STATES + 1)] triangle
+        cdef double[3 * MOST_STATES] weights
+        cdef double[MOST_STATES] forecast
+        cdef Batch batch = queries.batch
+        cdef Py_ssize_t q, c, j, knot
+        cdef Step before
+        for q in range(batch.count):
+            knot, before = queries.knots[q], Step(queries.table + q, 2 * batch.count, size)
+            self.bridge(knot, before, 1, rows, weights, triangle)
+            for j in range(size):
+                forecast[j] = transition(before, 0, j)
+            for c in range(batch.columns):
+                batch.means[c * batch.lanes + q] = self.mean(
+                    knot, c, forecast, triangle + at(size, 0), size
+                )
+            if batch.variances != NULL:
+                batch.variances[q] = self.covariance(knot, size, rows, weights, triangle, size)
 
-cdef struct Queries:
-    void* kriging
-    Batch batch
-    const Py_ssize_t* knots  # the last at or before each query
-    const double* table  # the steps to the queries, then those on to the next knots
+    cdef void add_slopes(
+        self, Queries* queries, Py_ssize_t q, Slopes slopes, double share
+    ) noexcept nogil:
+        cdef double[3 * MOST_STATES * (MOST_STATES + 2)] rows
+        cdef double[(MOST_STATES + 2) * (MOST_STATES + 2)] triangle
+        cdef double[3 * MOST_STATES] weights
+        cdef double[MOST_STATES] forecast
+        cdef Batch batch = queries.batch
+        cdef Py_ssize_t c, i, j, knot = queries.knots[q], size = self.filter.chain.size
+        cdef Py_ssize_t place = q * self.program.features + self.feature
+        cdef Step before = Step(queries.table + q, 2 * batch.count, size)
+        cdef double slope, by_variance = 0.0
+        self.bridge(knot, before, 2, rows, weights, triangle)
+        for j in range(size):
+            by_variance += self.filter.chain.roughness[j]
+            forecast[j] = 0.0
+            for i in range(j + 1):
+                forecast[j] += self.filter.chain.drift[i] * transition(before, i, j)
+        for c in range(batch.columns):
+            slope = self.mean(knot, c, forecast, triangle + at(size + 1, 0), size)
+            if c < slopes.outputs:
+                slopes.means[c * batch.lanes * self.program.features + place] += share * slope
+            else:
+                by_variance += slopes.weights[(c - slopes.outputs) * batch.lanes + q] * slope
+        if batch.variances != NULL:
+            by_variance += 2.0 * self.covariance(knot, size + 1, rows, weights, triangle, size)
+            slopes.variances[place] += share * by_variance
 
+    cdef inline void bridge(
+        self, Py_ssize_t knot, Step before, Py_ssize_t wanted, double* rows, double* weights,
+        double* triangle,
+    ) noexcept nogil:
+        """Regresses the process at a query, and if two are `wanted` its slope, on the next state.
 
-cdef inline void interpolate(void* task, Py_ssize_t size) noexcept nogil:
-    interpolate_batch(<SmoothedKriging>(<Queries*>task).kriging, (<Queries*>task)[0], size)
-
-
-cdef inline void interpolate_batch(
-    SmoothedKriging kriging, Queries queries, Py_ssize_t size
-) noexcept nogil:
-    cdef double[3 * MOST_STATES * (MOST_STATES + 1)] rows
-    cdef double[(MOST_STATES + 1) * (MOST_STATES + 1)] triangle
-    cdef double[3 * MOST_STATES] weights, passed
-    cdef Batch batch = queries.batch
-    cdef Py_ssize_t q, c, i, j, k, knot, width = 3 * size
-    cdef Py_ssize_t columns = kriging.columns
-    cdef const double* mean
-    cdef double* own = rows + size * width
-    cdef double* gains = triangle + at(size, 0)
-    cdef double total
-    cdef Step before, after
-    for q in range(batch.count):
-        knot = queries.knots[q]
-        before = Step(queries.table + q, 2 * batch.count, size)
-        after = Step(before.data + batch.count, before.stride, size)
-        # The state at the query, whose first row is kept while the state goes on to the next knot.
-        propagate(
-            before, record_of(kriging.filter, knot, size), rows + size, width,
-            weights + size,
-        )
-        for k in range(width):
-            own[k] = rows[k] if k >= size else 0.0
+        They follow the state's rows. The sources are the noise after the query, the noise before
+        it, and those of the state at `knot`.
+        """
+        cdef Py_ssize_t i, j, k, size = before.size, width = 3 * size
+        cdef Step after = Step(before.data + before.stride // 2, before.stride, size)
+        cdef double* own = rows + size * width
+        cdef double total
+        propagate(before, record_of(self.filter, knot, size), rows + size, width, weights + size)
+        for k in range(size):
+            weights[k], own[k] = noise_variance(after, k), 0.0
+            if wanted > 1:  # white noise, by its covariance with what the next step adds
+                total = self.filter.chain.roughness[k] * transition(after, k, k)
+                own[width + k] = total / weights[k] if weights[k] > 0.0 else 0.0
+        for k in range(size, width):
+            own[k] = rows[k]
+            if wanted > 1:
+                own[width + k] = 0.0
+                for i in range(size):
+                    own[width + k] += self.filter.chain.drift[i] * rows[i * width + k]
         for i in range(size):
-            weights[i] = noise_variance(after, i)
             for k in range(size):
                 rows[i * width + k] = root(after, i, k)
             for k in range(size, width):
@@ -207,23 +277,39 @@ cdef inline void interpolate_batch(
                 for j in range(i, size):
                     total += transition(after, i, j) * rows[j * width + k]
                 rows[i * width + k] = total
-        if knot < kriging.filter.length:
-            orthogonalise(rows, size + 1, width, weights, size, triangle)
-            k = knot + 1
+        if knot < self.filter.length:
+            orthogonalise(rows, size + wanted, width, weights, size, triangle)
         else:
-            for i in range(size):
-                gains[i] = 0.0
-            k = knot
+            for k in range(at(size, 0), at(size + wanted, 0)):
+                triangle[k] = 0.0
 
-        for c in range(batch.columns):
-            mean = kriging.means + (knot * columns + c) * size
-            total = dot(gains, kriging.shifts + (k * columns + c) * size, size)
-            for j in range(size):
-                total += transition(before, 0, j) * mean[j]
-            batch.means[c * batch.lanes + q] = total
-        if batch.variances != NULL:
-            multiply(kriging.covariances + k * at(size, 0), gains, size, passed)
-            batch.variances[q] = inner(own, own, weights, width) + dot(passed, gains, size)
+    cdef inline double mean(
+        self, Py_ssize_t knot, Py_ssize_t column, const double* forecast, const double* gains,
+        Py_ssize_t size,
+    ) noexcept nogil:
+        """A forecast from the knot before, corrected by the shift of the knot after."""
+        cdef Py_ssize_t after = min(knot + 1, self.filter.length)
+        return (
+            dot(forecast, self.means + (knot * self.columns + column) * size, size)
+            + dot(gains, self.shifts + (after * self.columns + column) * size, size)
+        )
+
+    cdef inline double covariance(
+        self, Py_ssize_t knot, Py_ssize_t row, const double* rows, const double* weights,
+        const double* triangle, Py_ssize_t size,
+    ) noexcept nogil:
+        """Between the process and one of the rows that `bridge` regressed."""
+        cdef double[MOST_STATES] passed
+        cdef Py_ssize_t width = 3 * size, after = min(knot + 1, self.filter.length)
+        multiply(self.covariances + after * at(size, 0), triangle + at(size, 0), size, passed)
+        return (
+            inner(rows + size * width, rows + row * width, weights, width)
+            + dot(passed, triangle + at(row, 0), size)
+        )
+
+
+cdef inline void interpolate(void* queries, Py_ssize_t size) noexcept nogil:
+    (<SmoothedKriging>(<Queries*>queries).kriging).interpolate(<Queries*>queries, size)
 
 
 def unobserved_covariance(Filter filter not None):
@@ -264,7 +350,8 @@ cdef class Joint(Smooth):
                     self.carried[i] = i % (size + 1) == 0
                 transform(product, later + (own + 1) * size, self.total - own - 1, size)
                 for j in range(own, self.total):
-                    self.out[own * self.total + j] = self.out[j * self.total + own] = later[j * size]
+                    self.out[own * self.total + j] = later[j * size]
+                    self.out[j * self.total + own] = later[j * size]
             transform(self.gains + t * size * size, self.carried, size, size)
 
 

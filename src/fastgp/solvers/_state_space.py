@@ -130,7 +130,11 @@ class StateSpaceFactor(Factor):
         for component in series.form.components:
             kind, lengthscale, variances = component
             variance = math.prod(values[index] for index in variances)
-            numbers = kind, 1.0 if lengthscale is None else values[lengthscale], variance
+            numbers = (
+                kind,
+                abs(end) or 1.0 if lengthscale is None else values[lengthscale],
+                variance,
+            )
             terms.append(
                 (variance * end if kind == Kind.BROWNIAN else variance, component, numbers)
             )
