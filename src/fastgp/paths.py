@@ -80,7 +80,8 @@ def _sample(
         drawn = SimpleNamespace(upper=regression.upper, coefficients=coefficients)
     if prior:
         noise = problem.noise(model.noise_variance + solution.jitter)
-        residuals -= prior(data.X).T + np.sqrt(noise) * rng.standard_normal(residuals.shape)
+        observed = solution.factor.observed(prior, data.X)
+        residuals -= observed.T + np.sqrt(noise) * rng.standard_normal(residuals.shape)
 
     mean = model.mean
     known = partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0

@@ -53,6 +53,10 @@ class Factor(ABC):
         """The same A, with `kriging` and `covariance` taking k from some of its kernel's terms."""
         raise NotImplementedError
 
+    def observed(self, functions: Callable[[Array], Array], X: Array) -> Array:
+        """What the observations at X see of functions from (m, d) to (m, count), under A."""
+        return functions(X)
+
     def extended(self, X: Array, noise: Array) -> "Factor | None":
         """The factor of X, whose first rows are this one's. None if it must be made afresh."""
         return None
