@@ -22,6 +22,8 @@ KERNELS = [
     k.Linear(0.9),
     k.Polynomial(3, 0.4, 0.5, active_dims=[0, 1]),
     k.Brownian(1.1, active_dims=[1, 2]),
+    k.NeuralNetwork("relu", 2, 1.7, 0.3, 0.9),
+    k.NeuralNetwork("erf", 3, 2.5, 0.2, 1.4, active_dims=[2, 1]),
     k.Custom(laplace, scale=1.5, variance=0.8),
 ]
 

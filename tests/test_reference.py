@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 from fastgp import kernels, reference
 
@@ -56,6 +56,17 @@ def test_the_remaining_kernels() -> None:
     ]:
         assert_allclose(reference.covariance(kernel, X), expected)
         assert_allclose(reference.diagonal(kernel, X), np.diag(expected))
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "value"),
+    [("relu", lambda u: np.maximum(u, 0), 0.3557327285), ("erf", special.erf, 0.0868511122)],
+)
+def test_networks_in_closed_form_and_by_quadrature(name: str, function: Any, value: float) -> None:
+    shallow = kernels.NeuralNetwork(name, 1, 2.0, 0.0)
+    assert_allclose(reference.covariance(shallow, [[1, 0.5]], [[-0.3, 0.8]]), value, rtol=1e-9)
+    closed, integrated = (kernels.NeuralNetwork(each, 2, 2.0, 0.3) for each in (name, function))
+    assert_allclose(reference.covariance(integrated, X[:4]), reference.covariance(closed, X[:4]))
 
 
 def test_distances_keep_their_digits_far_from_the_origin() -> None:

@@ -188,6 +188,8 @@ def _unscaled(kernel: Any, A: _Array, B: _Array) -> Any:
             return (A @ B.T + kernel.offset) ** kernel.degree
         case "Brownian":
             return functools.reduce(np.multiply, map(np.minimum.outer, A.T, B.T))
+        case "NeuralNetwork":
+            return _network(kernel, A, B)
         case "Custom":
             return np.asarray(kernel.function(A, B, **kernel.parameters))
         case "Features":
@@ -197,3 +199,42 @@ def _unscaled(kernel: Any, A: _Array, B: _Array) -> Any:
             return (A @ prior if prior.ndim == 2 else A * prior) @ B.T
         case name:
             raise NotImplementedError(f"The reference has no formula for a {name} kernel.")
+
+
+def _network(kernel: Any, A: _Array, B: _Array) -> Any:
+    weight, bias = kernel.weight_variance, kernel.bias_variance
+    products = (A * A).sum(axis=1)[:, None], (B * B).sum(axis=1)[None], A @ B.T
+    a, b, c = (bias + weight * product / A.shape[1] for product in products)
+    for _ in range(kernel.depth):
+        pairs = (a, a, a), (b, b, b), (a, b, c)
+        a, b, c = (bias + weight * _expectation(kernel.activation, *pair) for pair in pairs)
+    return c
+
+
+def _expectation(activation: Any, a: _Array, b: _Array, c: _Array) -> Any:
+    """E[T(u) T(v)] at variances a and b and covariance c."""
+    if activation == "erf":
+        return 2 / np.pi * np.arcsin(2 * c / np.sqrt((1 + 2 * a) * (1 + 2 * b)))
+    angle = np.arctan2(np.sqrt(np.maximum(a * b - c * c, 0)), c)
+    if activation == "relu":
+        return np.sqrt(a * b) * (np.sin(angle) + (np.pi - angle) * np.cos(angle)) / (2 * np.pi)
+    polar = functools.partial(_polar_integral, np.tanh if activation == "tanh" else activation)
+    return np.vectorize(polar, otypes=[float])(a, b, angle)
+
+
+def _polar_integral(function: Any, a: float, b: float, angle: float) -> Any:
+    """With u = √a r sin φ and v = √b r sin(φ - angle), so exact at a kink only if it is at 0."""
+    nodes, weights = _unit_rule()
+    edges = np.array([0, angle, np.pi, np.pi + angle, 2 * np.pi])[:, None]
+    arcs = np.diff(edges, axis=0)
+    phi, r = (edges[:-1] + arcs * nodes).ravel(), 10 * nodes
+    u, v = np.outer(r, np.sqrt(a) * np.sin(phi)), np.outer(r, np.sqrt(b) * np.sin(phi - angle))
+    radial = 10 * weights * r * np.exp(-r * r / 2) / (2 * np.pi)
+    return radial @ (function(u) * function(v)) @ (arcs * weights).ravel()
+
+
+@functools.cache
+def _unit_rule() -> tuple[_Array, _Array]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(80)
+    return (nodes + 1) / 2, weights / 2

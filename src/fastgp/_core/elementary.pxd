@@ -1,5 +1,6 @@
-"""exp and log1p without branches or calls, so that loops over them vectorise."""
+"""exp, log1p and atan2 without branches or calls, so that loops over them vectorise."""
 
+from libc.math cimport M_PI_2, M_PI_4, copysign, fabs
 from libc.stdint cimport uint64_t
 
 cdef union Bits:
@@ -42,3 +43,24 @@ cdef inline double log1p_positive(double x) noexcept nogil:
         0.14285714313047945 + z * (0.1111110555757208 + z * (0.09091445278347801 + z * (
             0.0766583701508393 + z * 0.07308518774395825)))))
     return k * 0.6931471805599453 + 2.0 * (s + s * z * series)
+
+
+cdef inline double atan2_right(double y, double x) noexcept nogil:
+    """The angle of (x, y) for x ≥ 0, to a few ulps; 0 at the origin."""
+    cdef double height = fabs(y)
+    # Turn the point back by 0, π/4 or π/2, into the sector within π/8 of the x axis.
+    cdef bint flat = height <= 0.41421356237309503 * x
+    cdef bint steep = height > 2.414213562373095 * x
+    cdef double turn = 0.0 if flat else M_PI_2 if steep else M_PI_4
+    cdef double rise = height if flat else -x if steep else height - x
+    cdef double run = x if flat else height if steep else height + x
+    cdef double t = rise / (run if run > 0.0 else 1.0)
+    cdef double z = t * t
+    cdef double s = z * z
+    # A Chebyshev fit of (atan(t) / t - 1) / t², in two chains that run side by side.
+    cdef double even = -0.3333333333333333 - s * (0.1428571428466518 + s * (
+        0.0909090457366906 + s * (0.06664509989818045 + s * (
+            0.05085383488842831 + s * 0.019174543572021332))))
+    cdef double odd = 0.19999999999995513 + s * (0.11111111015146714 + s * (
+        0.07692183087342026 + s * (0.058581362519061465 + s * 0.03922974453661223)))
+    return copysign(turn + (t + t * z * (even + z * odd)), y)

@@ -3,8 +3,9 @@
 from libc.math cimport M_PI
 from libc.string cimport memcpy
 
-from fastgp._core cimport arrays, profiles
-from fastgp._core.program cimport Axis, Kind, place
+from fastgp._core cimport arrays, networks, profiles
+from fastgp._core.layout cimport entries, lanes_of, moment, row_of
+from fastgp._core.program cimport Axis, Kind, Points, is_network, place
 from fastgp._core.vector cimport LANES, VECTORS, dot, splat, total, vec, vectors
 
 
@@ -16,6 +17,8 @@ cdef int evaluate(Program program, Node* node, Tile tile, Buffers own, bint slop
         polynomial(program, node, tile, own, variance, shape)
     elif node.kind == Kind.BROWNIAN:
         brownian(program, node, tile, own.value, variance)
+    elif is_network(node.kind):
+        networks.evaluate(program, node, tile, own, slopes)
     elif node.kind == Kind.PYTHON:
         with gil:
             evaluate_in_python(program, node, tile, own.value)
@@ -44,6 +47,9 @@ cdef int contract(
     if node.kind == Kind.PYTHON:
         with gil:
             return contract_in_python(program, node, tile, own.weight, out)
+    if is_network(node.kind):
+        networks.contract(program, node, tile, own, out)
+        return 0
     if node.kind == Kind.BROWNIAN:
         if out.rows != NULL:
             brownian_by_rows(program, node, tile, own.weight, out.rows)
@@ -62,22 +68,6 @@ cdef int contract(
     elif out.rows != NULL:
         stationary_by_rows(program, node, tile, own.slope, out.rows)
     return 0
-
-
-cdef inline const double* row_of(Program program, Tile tile, Py_ssize_t i) noexcept nogil:
-    return tile.rows.data + place(i, program.coordinates)
-
-
-cdef inline vec* lanes_of(
-    Program program, Tile tile, Py_ssize_t block, Py_ssize_t coordinate
-) noexcept nogil:
-    return vectors(tile.lanes + (block * program.coordinates + coordinate) * LANES)
-
-
-cdef inline vec* entries(
-    const double* values, Tile tile, Py_ssize_t i, Py_ssize_t block
-) noexcept nogil:
-    return vectors(values + ((i - tile.rows.start) * tile.blocks + block) * LANES)
 
 
 cdef inline Py_ssize_t last_lengthscale(Program program, Node* node) noexcept nogil:
@@ -178,23 +168,6 @@ cdef void stationary_by_rows(
                 program, tile, by_r2, i, axis.feature,
                 row_of(program, tile, i)[axis.feature * LANES],
             )
-
-
-cdef inline double moment(
-    Program program, Tile tile, const double* weights, Py_ssize_t i, Py_ssize_t feature,
-    double origin,
-) noexcept nogil:
-    """Σ weight · (lane - origin) along row i."""
-    cdef Py_ssize_t block, v
-    cdef vec[VECTORS] sums
-    for v in range(VECTORS):
-        sums[v] = splat(0)
-    for block in range(tile.blocks):
-        for v in range(VECTORS):
-            sums[v] += entries(weights, tile, i, block)[v] * (
-                lanes_of(program, tile, block, feature)[v] - origin
-            )
-    return total(sums[0] + sums[1] + sums[2])
 
 
 cdef void contract_periodic(

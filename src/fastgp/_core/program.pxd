@@ -7,6 +7,9 @@ cpdef enum Kind:
     PRODUCT
     POLYNOMIAL
     BROWNIAN
+    RELU_NETWORK
+    ERF_NETWORK
+    TANH_NETWORK
     PYTHON  # evaluated by calling back into Python
     # The stationary kinds come last.
     PERIODIC
@@ -26,7 +29,7 @@ cdef struct Node:
     Kind kind
     Py_ssize_t left, right  # the operands of a sum or product, which come before it
     Py_ssize_t first, last  # a leaf's values: the last is its variance, after any shape parameter
-    Py_ssize_t order  # a whole-number setting, such as a degree
+    Py_ssize_t order  # a whole-number setting, such as a degree or a depth
     Py_ssize_t first_axis, axis_count
 
 # Points come in blocks of LANES, each block (coordinates, LANES), the last padded with copies.
@@ -59,3 +62,7 @@ cdef class Program:
 cdef inline Py_ssize_t place(Py_ssize_t index, Py_ssize_t coordinates) noexcept nogil:
     """Where a packed point's first coordinate is. The others follow at a stride of LANES."""
     return <size_t>index // LANES * LANES * coordinates + <size_t>index % LANES
+
+
+cdef inline bint is_network(Kind kind) noexcept nogil:
+    return Kind.RELU_NETWORK <= kind <= Kind.TANH_NETWORK

@@ -1,7 +1,7 @@
 """Lays a kernel expression out for the tile loops, and packs points for them."""
 
 cimport cython
-from libc.math cimport M_PI, cos, remainder, sin
+from libc.math cimport M_PI, cos, fabs, remainder, sin
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
@@ -46,6 +46,8 @@ cdef class Program:
             if PRODUCT < node.kind < PERIODIC and (node.kind != POLYNOMIAL or node.order):
                 self.stationary = False
             self.flops += (40 if node.kind > PRODUCT else 5) + 5 * node.axis_count
+            if is_network(node.kind):
+                self.flops += node.order * (4000.0 if node.kind == TANH_NETWORK else 80.0)
         self.capacity = LANES * (BLOCKS_IN_PYTHON_TILE if self.calls_python else BLOCKS_IN_TILE)
         self.scratch_size = 4 * self.node_count * self.capacity
         self.set_values(parameters)
@@ -118,17 +120,23 @@ cdef class Program:
 
     cdef int check(self, const double* X, Py_ssize_t count, str name) except -1:
         cdef Py_ssize_t index, i, a, feature
+        cdef Kind kind
+        cdef double x
         for index in range(self.node_count):
-            if self.nodes[index].kind != BROWNIAN:
+            kind = self.nodes[index].kind
+            if kind != BROWNIAN and not is_network(kind):
                 continue
             for i in range(count):
                 for a in range(self.nodes[index].axis_count):
                     feature = self.axes[self.nodes[index].first_axis + a].feature
-                    if X[i * self.features + feature] < 0:
-                        raise ValueError(
-                            f"{name} has {X[i * self.features + feature]} at row {i}, column "
-                            f"{feature}, but Brownian needs x >= 0: shift the feature to start at 0"
-                        )
+                    x = X[i * self.features + feature]
+                    if kind == BROWNIAN and x < 0:
+                        need = "Brownian needs x >= 0: shift the feature to start at 0"
+                    elif kind != BROWNIAN and fabs(x) > 1e50:  # its formulas hold x⁴
+                        need = "NeuralNetwork needs |x| <= 1e50: rescale the feature"
+                    else:
+                        continue
+                    raise ValueError(f"{name} has {x} at row {i}, column {feature}, but {need}")
         return 0
 
 

@@ -1,5 +1,151 @@
-"""Not written yet."""
+"""The Gaussian process that a neural network becomes as its layers grow infinitely wide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgp._checks import Array, real_array, training_inputs, whole_number
+from fastgp._columns import GivenDims, positions
+from fastgp._core.program import Kind
+from fastgp.constraints import Given, hyperparameter
+from fastgp.kernels._custom import PythonLeaf
+from fastgp.kernels._evaluation import Instruction
+from fastgp.kernels._finite_networks import Architecture, sample_networks
+from fastgp.kernels._quadrature import Quadrature
+
+MOST_LAYERS = 1000
+
+_KINDS = {"relu": Kind.RELU_NETWORK, "erf": Kind.ERF_NETWORK, "tanh": Kind.TANH_NETWORK}
 
 
-class NeuralNetwork:
-    pass
+class NeuralNetwork(PythonLeaf):
+    """The covariance of an infinitely wide network with `depth` hidden layers.
+
+    K = bias_variance + weight_variance · x·x' / d, and then `depth` times
+    K ← bias_variance + weight_variance · E[T(u) T(v)] for (u, v) ~ N(0, K); `variance` multiplies
+    the result. The activation T is "relu", "erf" or "tanh", which are compiled, or a function that
+    acts on each element of an array, which is integrated numerically.
+    """
+
+    activation: str | Callable[[Array], ArrayLike]
+    depth: int
+    weight_variance: float
+    bias_variance: float
+
+    def __init__(
+        self,
+        activation: str | Callable[[Array], ArrayLike] = "relu",
+        depth: int = 1,
+        weight_variance: Given = None,
+        bias_variance: Given = None,
+        variance: Given = None,
+        *,
+        active_dims: GivenDims = None,
+    ) -> None:
+        if not (activation in _KINDS if isinstance(activation, str) else callable(activation)):
+            raise (ValueError if isinstance(activation, str) else TypeError)(
+                f"activation must be 'relu', 'erf', 'tanh' or a function, not {activation!r}."
+            )
+        depth = whole_number(depth, "depth", minimum=1)
+        if depth > MOST_LAYERS:
+            raise ValueError(f"depth must be at most {MOST_LAYERS}, not {depth}.")
+        parameters = {
+            "weight_variance": hyperparameter(weight_variance, "weight_variance", zero=True),
+            "bias_variance": hyperparameter(bias_variance, "bias_variance", zero=True),
+        }
+        settings = {"activation": activation, "depth": depth}
+        super().__init__(parameters, variance, active_dims, settings)
+        if callable(activation):
+            self._cache["quadrature"] = Quadrature(partial(_activated, activation))
+
+    def sample_networks(
+        self,
+        X: ArrayLike,
+        width: int,
+        count: int,
+        *,
+        weights: Any = "normal",
+        rng: int | np.random.Generator | None = None,
+    ) -> Array:
+        """The outputs, (count, n), of random networks with `width` units a layer, at X, (n, d).
+
+        `weights` is the prior of every layer's weights but the first: "normal", "uniform", "sign"
+        or a frozen `scipy.stats` distribution, which is standardised. The first layer's weights
+        and all biases are normal, since their shape would not wash out with width.
+        """
+        points, names = training_inputs(X)
+        active = positions(self.active_dims, points.shape[1], names)
+        architecture = Architecture(
+            _function(self.activation),
+            self.depth,
+            whole_number(width, "width", minimum=1),
+            self.weight_variance,
+            self.bias_variance,
+        )
+        outputs = sample_networks(architecture, points[:, active], count, weights, rng)
+        outputs *= np.sqrt(self.variance)
+        return outputs
+
+    def _instruction(self, active: tuple[int, ...], values: range) -> Instruction:
+        if isinstance(self.activation, str):
+            return Instruction(_KINDS[self.activation], active, values, order=self.depth)
+        return super()._instruction(active, values)
+
+    def _evaluate(self, values: Array, X1: Array, X2: Array) -> Array:
+        quadrature: Quadrature = self._cache["quadrature"]
+        weight, bias = values
+        a, b, c = (
+            bias + weight / X1.shape[1] * np.einsum(*product)
+            for product in (("id,id->i", X1, X1), ("id,id->i", X2, X2), ("id,jd->ij", X1, X2))
+        )
+        # A step in T takes the square root of any error in ρ = 1, at every layer.
+        same = (X1[:, None] == X2).all(axis=2)
+        for layer in range(self.depth):
+            if layer:
+                a, b = (bias + weight * quadrature.squares(each) for each in (a, b))
+            if not np.isfinite(a.sum() + b.sum()):
+                raise ValueError("kernel overflows on X. Rescale X, or lower weight_variance.")
+            c = np.where(same, np.outer(np.sqrt(a), np.sqrt(b)), c)
+            c = bias + weight * quadrature.products(a, b, c)
+        return np.ascontiguousarray(c)
+
+
+def _function(activation: str | Callable[[Array], ArrayLike]) -> Callable[[Array], Array]:
+    if callable(activation):
+        return partial(_activated, activation)
+    from scipy.special import erf
+
+    named: dict[str, Callable[[Array], Array]]
+    named = {"relu": partial(np.maximum, 0.0), "erf": erf, "tanh": np.tanh}
+    return named[activation]
+
+
+def _activated(activation: Callable[[Array], ArrayLike], inputs: Array) -> Array:
+    """The user's activation at (m,) inputs, checked."""
+    if not len(inputs):
+        return inputs
+    try:
+        with np.errstate(all="ignore"):  # 1 / (1 + exp(-u)) overflows on its way to a good answer
+            result = activation(inputs)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"activation failed on an array ({error}). It must act on each element, as "
+            "np.maximum(u, 0) does; np.vectorize adapts a function of one number."
+        ) from error
+    if np.shape(result) != inputs.shape:
+        raise ValueError(
+            f"activation gave shape {np.shape(result)} for an input of shape {inputs.shape}. It "
+            "must act on each element."
+        )
+    try:
+        return real_array(result, "Its result")
+    except ValueError as error:
+        raise ValueError(
+            f"activation must be real and finite on its inputs, which span {inputs.min():.3g} to "
+            f"{inputs.max():.3g}. If it overflows, rescale X or lower weight_variance."
+        ) from error

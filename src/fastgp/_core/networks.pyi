@@ -1,0 +1,1 @@
+TANH_MIXTURE: tuple[tuple[float, float], ...]
