@@ -1,0 +1,239 @@
+"""Pictures of priors and posteriors, on Matplotlib.
+
+Each function draws on `ax`, or on the current axes, returns those axes, and never shows a figure.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgp._checks import Array, column_names, real_array, training_inputs, whole_number
+from fastgp._memory import require_memory
+from fastgp.gaussian import Gaussian
+from fastgp.joint import prior
+from fastgp.kernels import Kernel
+from fastgp.posterior import Posterior
+
+try:
+    from matplotlib.axes import Axes
+    from matplotlib.ticker import MaxNLocator
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("fastgp.plot needs Matplotlib: pip install matplotlib") from error
+
+__all__ = ["covariance", "mean_map", "posterior", "prior_samples", "std_map"]
+
+_POINTS_IN_CURVE = 400
+
+
+def posterior(
+    gp: Posterior,
+    X: ArrayLike | None = None,
+    *,
+    level: float = 0.95,
+    samples: int = 0,
+    include_noise: bool = False,
+    output: int | None = None,
+    rng: int | np.random.Generator | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """A posterior in one feature: its data, mean, central band at `level`, and latent samples.
+
+    X, (m,), is where to draw, by default across the data. `include_noise` widens the band to that
+    of a new observation. `output` picks one of k outputs. `style` goes to the mean's `Axes.plot`.
+    """
+    pick = _picker(gp, output, features=1, instead="mean_map and std_map draw two.")
+    x, observed = _curve_points(gp, X), np.asarray(gp.X)[:, 0]
+    prediction = gp.predict(x, include_noise=include_noise)
+    low, high = map(pick, prediction.interval(level))
+    draws = np.empty((0, len(x)))
+    if whole_number(samples, "samples"):
+        joint = gp.predict_joint(x)
+        draws = (joint if gp.y.ndim == 1 else joint[output or 0]).sample(samples, rng=rng)
+
+    ax = _axes(ax)
+    style = {"label": "mean", **style}
+    (line,) = ax.plot(x, pick(prediction.mean), **style)
+    colour = line.get_color()
+    band = f"{100 * level:g}% band"
+    ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0, label=band)
+    for index, draw in enumerate(draws):
+        ax.plot(x, draw, color=colour, alpha=0.5, linewidth=0.7, label="_" * index + "samples")
+    if (known := gp.known_variance) is not None:
+        error = np.sqrt(pick(known) if known.ndim == 2 else known)
+        ax.errorbar(observed, pick(gp.y), error, fmt="none", ecolor="black", linewidth=0.7)
+    ax.scatter(observed, pick(gp.y), s=12, color="black", zorder=3, label="data")
+    _name_axes(ax, gp.X)
+    return ax
+
+
+def mean_map(
+    gp: Posterior,
+    bounds: ArrayLike | None = None,
+    *,
+    resolution: int = 100,
+    output: int | None = None,
+    colorbar: bool = True,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """The mean of a posterior in two features, with its training points.
+
+    `bounds`, (2, 2), is (low, high) for each feature, by default around the data. The grid has
+    `resolution` points a side. `output` picks one of k outputs. `style` goes to `Axes.pcolormesh`.
+    """
+    return _map(gp, "mean", bounds, resolution, output, colorbar, ax, style)
+
+
+def std_map(
+    gp: Posterior,
+    bounds: ArrayLike | None = None,
+    *,
+    resolution: int = 100,
+    output: int | None = None,
+    colorbar: bool = True,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """The latent standard deviation of a posterior in two features. See `mean_map`."""
+    style = {"cmap": "magma", **style}
+    return _map(gp, "standard deviation", bounds, resolution, output, colorbar, ax, style)
+
+
+def prior_samples(
+    kernel: Kernel,
+    X: ArrayLike,
+    count: int = 5,
+    *,
+    mean: float | Callable[[Array], ArrayLike] = 0.0,
+    rng: int | np.random.Generator | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """`count` functions drawn from the prior at X, (m,). `style` goes to `Axes.plot`."""
+    x = _one_feature(X)
+    draws = prior(kernel, X, mean).sample(count, rng=rng)
+    ax, order = _axes(ax), np.argsort(x)
+    ax.plot(x[order], draws.T[order], **style)
+    _name_axes(ax, X)
+    return ax
+
+
+def covariance(
+    source: Gaussian | Kernel | ArrayLike,
+    X: ArrayLike | None = None,
+    *,
+    colorbar: bool = True,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """The covariance of a `Gaussian`, that of a kernel at X, (n, d), or an (n, n) matrix.
+
+    Zero is white, positive red and negative blue. `style` goes to `Axes.imshow`.
+    """
+    if isinstance(source, Kernel) and X is not None:
+        matrix = source(X)
+    elif isinstance(source, Kernel) or X is not None:
+        raise TypeError("Give X, the points to evaluate at, with a kernel and only with a kernel.")
+    else:
+        matrix = source.covariance if isinstance(source, Gaussian) else real_array(source, "source")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(f"source has shape {matrix.shape}. Give a square matrix, (n, n).")
+    largest = float(np.abs(matrix).max()) or 1.0
+    limits = {} if "norm" in style else {"vmin": -largest, "vmax": largest}
+    ax = _axes(ax)
+    style = {"cmap": "RdBu_r", **limits, **style}
+    image = ax.imshow(matrix, **style)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator("auto", integer=True))
+    if colorbar:
+        ax.figure.colorbar(image, ax=ax, label="covariance")
+    return ax
+
+
+def _map(
+    gp: Posterior,
+    quantity: str,
+    bounds: ArrayLike | None,
+    resolution: int,
+    output: int | None,
+    colorbar: bool,
+    ax: Axes | None,
+    style: dict[str, Any],
+) -> Axes:
+    pick = _picker(gp, output, features=2, instead="plot.posterior draws one.")
+    limits = _around(gp) if bounds is None else real_array(bounds, "bounds")
+    if limits.shape != (2, 2) or (limits[:, 0] >= limits[:, 1]).any():
+        raise ValueError(f"bounds must be ((low, high), (low, high)), not {limits.tolist()}.")
+    side = whole_number(resolution, "resolution", minimum=2)
+    require_memory(100 * side**2, f"A map of {side:,} by {side:,} points", "Lower resolution.")
+    x, y = (np.linspace(low, high, side) for low, high in limits)
+    grid = np.stack(np.meshgrid(x, y), axis=-1)
+    values = pick(gp.predict_mean(grid) if quantity == "mean" else gp.predict(grid).std)
+
+    ax = _axes(ax)
+    style = {"shading": "nearest", "rasterized": True, **style}
+    mesh = ax.pcolormesh(x, y, values, **style)
+    ax.scatter(gp.X[:, 0], gp.X[:, 1], s=12, color="white", edgecolors="black", linewidths=0.5)
+    ax.set(xlim=limits[0], ylim=limits[1])
+    if colorbar:
+        ax.figure.colorbar(mesh, ax=ax, label=quantity)
+    _name_axes(ax, gp.X)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.gca()
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def _picker(gp: Posterior, output: int | None, features: int, instead: str) -> Callable[..., Array]:
+    """Checks that the posterior can be drawn. The result takes its chosen output from an array."""
+    if not isinstance(gp, Posterior):
+        raise TypeError(f"gp must be a posterior from fit or condition, not {type(gp).__name__}.")
+    if gp.X.shape[1] != features:
+        raise ValueError(
+            f"gp has {gp.X.shape[1]} feature(s), but this plot needs {features}. {instead}"
+        )
+    outputs = gp.y[0].size
+    index = 0 if output is None else whole_number(output, "output")
+    if index >= outputs or (output is None and outputs > 1):
+        raise ValueError(f"gp has {outputs} output(s). Give output=, from 0 to {outputs - 1}.")
+    return np.asarray if gp.y.ndim == 1 else lambda values: values[..., index]
+
+
+def _around(gp: Posterior) -> Array:
+    """Each feature's (low, high), (d, 2): its range and a margin."""
+    low, high = np.asarray(gp.X).min(axis=0), np.asarray(gp.X).max(axis=0)
+    margin = 0.05 * np.where(high > low, high - low, np.maximum(np.abs(high), 20))
+    # Brownian motion, like many a quantity, is not defined below zero.
+    return np.column_stack((np.maximum(low - margin, np.where(low < 0, -np.inf, 0)), high + margin))
+
+
+def _curve_points(gp: Posterior, X: ArrayLike | None) -> Array:
+    if X is not None:
+        return np.sort(_one_feature(X))
+    ((low, high),) = _around(gp)
+    grid = np.linspace(low, high, _POINTS_IN_CURVE)
+    # A band without noise pinches to nothing at the data, which a grid alone would miss.
+    return np.union1d(grid, gp.X) if len(gp.X) < _POINTS_IN_CURVE else grid
+
+
+def _one_feature(X: ArrayLike) -> Array:
+    points, _ = training_inputs(X)
+    if points.shape[1] != 1:
+        raise ValueError(f"X has {points.shape[1]} features, but a curve needs 1. Give (m,).")
+    return points[:, 0]
+
+
+def _name_axes(ax: Axes, X: Any) -> None:
+    """Labels the axes with a frame's column names, as plain text."""
+    for axis, name in zip((ax.xaxis, ax.yaxis), column_names(X) or (), strict=False):
+        axis.set_label_text(str(name), parse_math=False, usetex=False)
