@@ -27,7 +27,7 @@ def results(_=None):
 
 
 def thread_counts():
-    return [library["num_threads"] for library in threadpool_info()]
+    return {library["filepath"]: library["num_threads"] for library in threadpool_info()}
 
 
 def test_threadpoolctl_governs_the_count_which_changes_only_rounding(panels, capsys):
@@ -80,9 +80,11 @@ def test_ctrl_c_stops_a_prediction_and_leaves_everything_usable(panels):
 def test_importing_loads_nothing_optional_and_changes_no_thread_setting():
     script = """
 import os, sys, scipy.linalg, threadpoolctl
-before = threadpoolctl.threadpool_info(), dict(os.environ)
+def settings():
+    return {x["filepath"]: x for x in threadpoolctl.threadpool_info()}, dict(os.environ)
+before = settings()
 import fastgp
-assert (threadpoolctl.threadpool_info(), dict(os.environ)) == before
+assert settings() == before
 optional = {"sklearn", "matplotlib", "pandas", "polars", "cupy", "tqdm", "scipy.optimize"}
 assert not optional & set(sys.modules), optional & set(sys.modules)
 """
