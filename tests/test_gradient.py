@@ -62,6 +62,12 @@ def test_a_linear_model_has_its_weights_as_the_gradient():
     assert_allclose(result.variance_gradient, 2 * gp.weights.covariance @ X[0])
 
 
+def test_linear_features_inside_a_product_hold_no_callable():
+    kernel = k.Features(None, [[2, 1], [1, 3]], 0.7, active_dims=[2, 0]) * k.RBF(0.5)
+    gp = fastgp.condition(*sample_data(30), kernel, noise_variance=0.1)
+    assert_gradient_matches_differences(gp, sample_data(15, seed=1)[0])
+
+
 def test_the_slope_on_a_training_point():
     gp = fastgp.condition([0, 1], [1, 2], k.Matern32(1), noise_variance=0.01)
     mean, variance, slope, _ = gp.predict_gradient(0)

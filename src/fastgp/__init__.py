@@ -1,9 +1,10 @@
 """Gaussian process regression, exact and fast."""
 
 from fastgp import kernels, reference, solvers
-from fastgp._core.prediction import Prediction
+from fastgp._core.prediction import GradientPrediction, Prediction
 from fastgp._core.predictor import predict
 from fastgp._warnings import ConvergenceWarning, NumericalWarning
+from fastgp.component import Component
 from fastgp.config import show_config
 from fastgp.constraints import Bounded, Fixed
 from fastgp.fitting.fit import fit
@@ -19,9 +20,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Bounded",
+    "Component",
     "ConvergenceWarning",
     "Fixed",
     "Gaussian",
+    "GradientPrediction",
     "MarginalLikelihood",
     "NumericalWarning",
     "Posterior",

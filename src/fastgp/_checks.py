@@ -160,6 +160,8 @@ def random_generator(rng: Any) -> "np.random.Generator":
 
 def row_indices(value: Any, size: int, name: str) -> NDArray[np.intp]:
     """The distinct positions in range(size) that an int, sequence, slice or mask picks: (m,)."""
+    if type(value) is int and -size <= value < size:  # as a sliding window asks, at every step
+        return np.array([value % size], dtype=np.intp)
     if isinstance(value, slice):
         return np.arange(*value.indices(size), dtype=np.intp)
     given = _rectangular(value, name)

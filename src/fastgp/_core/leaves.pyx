@@ -315,15 +315,19 @@ cdef int evaluate_in_python(Program program, Node* node, Tile tile, double* out)
 cdef int contract_in_python(
     Program program, Node* node, Tile tile, const double* weights, Gradients out
 ) except -1:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, a
     callback = program.description[node - program.nodes].callback
-    if out.rows != NULL:
-        raise NotImplementedError(
-            f"{type(callback).__name__} runs Python code and has no derivative by its inputs; "
-            "the compiled kernels, such as RBF and Matern52, have"
-        )
     block = arrays.matrix(tile.rows.stop - tile.rows.start, tile.blocks * LANES)
     memcpy(arrays.data(block), weights, tile.size * sizeof(double))
+    if out.rows != NULL:
+        slopes = callback._by_rows(*callback_arguments(program, node, tile), block)
+        for i in range(tile.rows.start, tile.rows.stop):
+            for a in range(node.axis_count):
+                out.rows[i * program.features + program.axes[node.first_axis + a].feature] += (
+                    program.values[node.last] * slopes[i - tile.rows.start, a]
+                )
+    if out.parameters == NULL:
+        return 0
     gradient = callback._contract(*callback_arguments(program, node, tile), block)
     for i in range(node.first, node.last):
         out.parameters[i] += program.values[node.last] * gradient[i - node.first]

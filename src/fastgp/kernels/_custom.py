@@ -38,6 +38,13 @@ class PythonLeaf(Leaf):
             gradient[index] = np.einsum("ij,ij", weights, above - below) / (2 * _LOG_STEP)
         return gradient
 
+    def _by_rows(self, values: Array, X1: Array, X2: Array, weights: Array) -> Array:
+        """Σⱼ weightsᵢⱼ ∂covarianceᵢⱼ / ∂X1ᵢ for each row i, (n, d)."""
+        raise NotImplementedError(
+            f"predict_gradient cannot differentiate the Python function in {self}. It serves the "
+            "kernels that hold none, such as RBF and Matern52."
+        )
+
 
 class Custom(PythonLeaf):
     """variance · function(X1, X2, **parameters): your own NumPy code.

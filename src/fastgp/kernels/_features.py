@@ -62,6 +62,12 @@ class Features(PythonLeaf):
         second = self._whitened(X2, first.shape[1])
         return dgemm(1.0, second.T, first.T, trans_a=True).T  # type: ignore[no-any-return]
 
+    def _by_rows(self, values: Array, X1: Array, X2: Array, weights: Array) -> Array:
+        if self.basis is not None:
+            return super()._by_rows(values, X1, X2, weights)
+        # The kernel is linear in each argument.
+        return self._evaluate(values, np.einsum("ij,jf->if", weights, X2), np.eye(X1.shape[1]))
+
     def _rank(self, X: Array, names: Names) -> float:
         return int(self._whitened(X[:2, positions(self.active_dims, X.shape[1], names)]).shape[1])
 
