@@ -89,3 +89,15 @@ def test_other_observations_serve_one_call():
     for given_y, used in [(y**2, y**2), (None, y)]:
         gp = fastgp.condition(X, used, k.RBF() + 1, noise_variance=0.1, mean=2.0)
         assert_allclose(likelihood(likelihood.initial, given_y), gp.log_marginal_likelihood)
+
+
+@given(expressions)
+def test_priors_add_a_density_with_the_right_gradient(kernel):
+    plain, weighed = (
+        MarginalLikelihood(*sample_data(12), kernel, noise_variance=0.1, priors=priors)
+        for priors in (False, True)
+    )
+    theta = weighed.initial + 0.1
+    value, gradient = pickle.loads(pickle.dumps(weighed)).value_and_gradient(theta)
+    assert value == weighed(theta) < plain(theta)
+    assert_allclose(gradient, central_differences(weighed, theta), rtol=1e-5, atol=1e-6)

@@ -223,7 +223,9 @@ class Search:
         slope = summit.gradient * box.steps
         held = np.where(slope > 0, theta >= box.high, theta <= box.low)
         steep = np.abs(slope) > 1
-        if (escaping := held & steep & (np.abs(theta - objective.typical) > 15)).any():
+        harmless = np.where(slope > 0, objective.lengthscales, objective.noise) > 0
+        escaping = held & steep & ~harmless & (np.abs(theta - objective.typical) > 15)
+        if escaping.any():
             return (
                 f"{objective.names[escaping.argmax()]} ran to the limit of the search, many orders "
                 "of magnitude from the data's scale. The kernel or the mean may not suit the data."

@@ -9,7 +9,7 @@ from fastgp._checks import Array, with_names
 from fastgp.constraints import Hyperparameter, Plain, bounds_of, value_of, with_value
 from fastgp.fitting.parameters import carrier
 from fastgp.fitting.scales import Scales
-from fastgp.kernels import Constant, Kernel, Linear, Periodic, Polynomial, Product, Sum
+from fastgp.kernels import Constant, Kernel, Linear, Periodic, Polynomial, Product, RationalQuadratic, Sum
 from fastgp.kernels._base import Leaf
 from fastgp.kernels._stationary import Stationary
 
@@ -66,6 +66,8 @@ def _shaped(
     """The leaf with everything set but its variance. What has no known units stays as it is."""
     active = tuple(scales.active(leaf))
     given, values = leaf._parameters, dict[str, Plain]()
+    if isinstance(leaf, RationalQuadratic):
+        values["alpha"] = 1.0
     if isinstance(leaf, Stationary):
         spread, varies = scales.spread[list(active)], scales.varies[list(active)]
         shared = given["lengthscale"] is not None and isinstance(leaf.lengthscale, float)
