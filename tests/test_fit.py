@@ -62,7 +62,9 @@ def test_units_change_only_the_units(factors, rows, noisy):
 def test_omitted_values_follow_the_units(kernel):
     X, y = sample_data(40)
     plain, scaled = fit(X, y, kernel), fit(1e5 * X, 1e-4 * y, kernel)
-    assert_allclose(1e4 * scaled.predict_mean(1e5 * QUERIES), plain.predict_mean(QUERIES), atol=1e-2)
+    assert_allclose(
+        1e4 * scaled.predict_mean(1e5 * QUERIES), plain.predict_mean(QUERIES), atol=1e-2
+    )
     assert error(plain) < 0.2
 
 
@@ -100,7 +102,11 @@ def test_a_noise_free_simulator(kernel, noise):
     X = sample_data(120)[0]
     gp = fit(X, truth(X), kernel, noise_variance=noise)
     assert error(gp) < (2e-2 if isinstance(kernel, k.Matern52) else 5e-4)
-    assert gp.noise_variance < 1e-6 if noise is None else gp.noise_variance == getattr(noise, "value", 0)
+    assert (
+        gp.noise_variance < 1e-6
+        if noise is None
+        else gp.noise_variance == getattr(noise, "value", 0)
+    )
 
 
 def test_zero_noise_interpolates_noisy_data():
@@ -117,7 +123,9 @@ def test_very_noisy_data_and_pure_noise(rng):
     assert error(fit(X, noise), expected=0) < 0.2
 
 
-@pytest.mark.parametrize(("profile", "lengthscale"), [(k.RBF, 0.1), (k.Matern32, 0.1), (k.Matern12, 1)])
+@pytest.mark.parametrize(
+    ("profile", "lengthscale"), [(k.RBF, 0.1), (k.Matern32, 0.1), (k.Matern12, 1)]
+)
 def test_the_evidence_finds_the_smoothness(profile, lengthscale, rng):
     x = rng.random(200)
     y = fastgp.prior(profile(lengthscale), x).sample(1, rng=rng)[0]
@@ -140,7 +148,9 @@ def test_degenerate_data(mean, priors, rng):
         assert_allclose(prediction.mean, values, rtol=0.1, atol=1e-9)
         assert np.isfinite(prediction.variance).all()
     repeats = fit(np.ones(40), y, **options)
-    assert_allclose([repeats.predict_mean(1), repeats.noise_variance], [y.mean(), y.var()], rtol=0.05)
+    assert_allclose(
+        [repeats.predict_mean(1), repeats.noise_variance], [y.mean(), y.var()], rtol=0.05
+    )
     padded = fit(np.column_stack([X, np.full(40, 0.3), rng.random(40)]), y, **options)
     assert error(padded, np.c_[QUERIES, np.full((200, 2), 0.3)], truth(QUERIES)) < 0.15
     assert padded.kernel.lengthscale[4] > 3 * padded.kernel.lengthscale[0]
@@ -152,7 +162,9 @@ def test_constraints_hold_and_are_kept():
     X, y = sample_data(40)
     kernel = k.RBF(Bounded(0.07, 0.05, 0.1), Fixed(0.5)) + k.Polynomial(2, 0)
     gp = fit(X, y, kernel, noise_variance=Bounded(0.5, 0.2, 1), restarts=2)
-    assert repr(gp.kernel.parts[0]) == "RBF(lengthscale=Bounded(0.1, 0.05, 0.1), variance=Fixed(0.5))"
+    assert (
+        repr(gp.kernel.parts[0]) == "RBF(lengthscale=Bounded(0.1, 0.05, 0.1), variance=Fixed(0.5))"
+    )
     assert (gp.kernel.parts[1].offset, gp.noise_variance) == (0, 0.2)
     fixed = fit(X, y, k.RBF(Fixed(1), Fixed(2)), noise_variance=Fixed(0.3))
     assert (fixed.kernel.lengthscale, fixed.kernel.variance, fixed.noise_variance) == (1, 2, 0.3)
@@ -232,7 +244,12 @@ def test_an_invalid_custom_kernel_is_named():
 
 @pytest.mark.parametrize(
     ("rows", "features", "solver"),
-    [(1600, 2, None), (1600, 2, solvers.Vecchia(10)), (1600, 2, solvers.Inducing(40)), (50_000, 1, None)],
+    [
+        (1600, 2, None),
+        (1600, 2, solvers.Vecchia(10)),
+        (1600, 2, solvers.Inducing(40)),
+        (50_000, 1, None),
+    ],
     ids=str,
 )
 def test_many_rows(rows, features, solver):

@@ -106,7 +106,8 @@ class MarginalLikelihood:
         if values is None:
             raise ValueError(f"theta is {theta!r}, which is out of bounds. See `.bounds`.")
         model = self._model._replace(
-            kernel=self._parameters.kernel(values), noise_variance=float(values[-1])
+            kernel=self._parameters.kernel(values, self._model.kernel),
+            noise_variance=float(values[-1]),
         )
         return solve(self._problem.data, [model], separate=False)
 

@@ -1,5 +1,6 @@
 """The marginal likelihood as `fit` climbs it: continuous, inside a box, with one variable fewer."""
 
+import copy
 import math
 
 import numpy as np
@@ -115,6 +116,14 @@ class Objective:
             gradient += slope
         return value, gradient[self.table.free]
 
+    def with_profile(self, profile: type[Stationary]) -> "Objective":
+        """This objective, of one stationary kernel, with another in its place."""
+        other, model = copy.copy(self), self.problem.model
+        assert isinstance(model.kernel, Stationary)
+        model = model._replace(kernel=profile(**model.kernel._arguments()))
+        other.problem, other._best_scale = Problem(self.problem.data, model, gradients=True), {}
+        return other
+
     def model(self, theta: Array) -> Model:
         """The model at a point that has been evaluated."""
         values = self.table.at(theta)
@@ -122,12 +131,16 @@ class Objective:
         if self._learns_noise:
             values[-1] = min(math.hypot(values[-1], self._floor(values[:-1])), self.table.high[-1])
         values[self._scaled] *= self._best_scale.get(theta.tobytes(), 1.0)
-        kernel = self.table.kernel(values)
+        kernel = self.table.kernel(values, self.problem.model.kernel)
         return self.problem.model._replace(kernel=kernel, noise_variance=float(values[-1]))
 
     def interpolates(self, theta: Array) -> bool:
         """Whether the model at a point that has been evaluated has found next to no noise."""
-        noise = math.exp(theta[-1]) * self._best_scale.get(theta.tobytes(), 1.0) if self._learns_noise else math.inf
+        noise = (
+            math.exp(theta[-1]) * self._best_scale.get(theta.tobytes(), 1.0)
+            if self._learns_noise
+            else math.inf
+        )
         return noise < 1e-5 * self._scales.variance
 
     def _box(self, typical: Array, shapes: list[int]) -> Box:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dger
 from scipy.linalg.lapack import dposv
 
 from fastgp._checks import Array
@@ -61,7 +62,7 @@ def climb(
             break
         if futile and futile(theta, value, gradient, prospect):
             break
-        length = float(np.abs(direction / steps).max())
+        length = max(map(abs, (direction / steps).tolist()))
         fraction = min(1.0, radius / length)
         for _ in range(_MOST_RETREATS):
             trial = np.minimum(np.maximum(theta + fraction * direction, low), high)
@@ -81,7 +82,7 @@ def climb(
 def _direction(curvature: Array, gradient: Array, at_low: Array, at_high: Array) -> Array:
     """Newton's step, in the variables that it would not push out of the box."""
     direction: Array
-    if not (at_low | at_high).any():
+    if not np.count_nonzero(at_low | at_high):
         _, direction, failed = dposv(curvature, gradient)
         return gradient / curvature.diagonal() if failed else direction
     held = np.where(gradient < 0, at_low, at_high)
@@ -104,4 +105,6 @@ def _updated(curvature: Array, step: Array, change: Array) -> Array:
     if seen < 0.2 * modelled:
         weight = 0.8 * modelled / (modelled - seen)
         change, seen = weight * change + (1 - weight) * expected, 0.2 * modelled
-    return curvature + change[:, None] * (change / seen) - expected[:, None] * (expected / modelled)
+    updated: Array = dger(1 / seen, change, change, a=curvature)
+    dger(-1 / modelled, expected, expected, a=updated, overwrite_a=True)
+    return updated

@@ -20,7 +20,6 @@ class Parameters:
     """The kernel's values, in the order that its program has them, and then the noise variance."""
 
     def __init__(self, kernel: Kernel, noise_variance: Hyperparameter) -> None:
-        self._kernel = kernel
         entries = [
             (path + name, leaf, name, parameter, role if name == "variance" else "")
             for path, leaf, role in _walk(kernel, "", "scale")
@@ -56,10 +55,10 @@ class Parameters:
         found = [i for i, leaf, name in owners if isinstance(leaf, kind) and name in names]
         return np.array(found, dtype=np.intp)
 
-    def kernel(self, values: Array) -> Kernel:
-        """The kernel at other values, with its constraints."""
+    def kernel(self, values: Array, like: Kernel) -> Kernel:
+        """A kernel of this layout at other values, with its constraints."""
         leaves, first = [], 0
-        for leaf in self._kernel._leaves():
+        for leaf in like._leaves():
             changes = {}
             for name, parameter in leaf._parameters.items():
                 shape = np.shape(value_of(parameter))
@@ -68,7 +67,7 @@ class Parameters:
                     changes[name] = with_value(parameter, values[first:stop].reshape(shape))
                 first = stop
             leaves.append(leaf._replace(**changes))
-        return self._kernel._rebuilt(iter(leaves))
+        return like._rebuilt(iter(leaves))
 
 
 def has_free_scale(kernel: Kernel) -> bool:

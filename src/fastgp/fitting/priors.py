@@ -6,13 +6,14 @@ import numpy as np
 
 from fastgp._checks import Array
 from fastgp.fitting.parameters import Parameters
+from fastgp.fitting.starts import NOISE_SHARE
 from fastgp.kernels._stationary import Stationary
 
-CENTRE = 0.7  # of a lengthscale's logarithm, above its typical value's
-WIDTH = 1.5  # within which its log density is quadratic
-TAIL = 1.0  # the slope beyond, in nats per e-fold
-SIGNAL_WEIGHT = 1.0
-NOISE_WEIGHT = 0.1
+_CENTRE = 0.7  # of a lengthscale's logarithm, above its typical value's
+_WIDTH = 1.5  # within which its log density is quadratic
+_TAIL = 1.0  # the slope beyond, in nats per e-fold
+_SIGNAL_WEIGHT = 1.0
+_NOISE_WEIGHT = 0.1
 
 
 class Prior:
@@ -25,13 +26,14 @@ class Prior:
 
     def __init__(self, table: Parameters, typical: Array) -> None:
         shapes = table.where(Stationary, "lengthscale", "alpha").tolist()
-        self._centres = [(index, math.log(typical[index]) + CENTRE) for index in shapes]
-        typical = typical.tolist()
+        self._centres = [(index, math.log(typical[index]) + _CENTRE) for index in shapes]
         terms = table.scales.tolist()
         # Each share's place, its weight, and the value at which it alone would explain the data.
-        self._shares = [(i, SIGNAL_WEIGHT / len(terms), typical[i] * len(terms)) for i in terms]
+        self._shares = [
+            (i, _SIGNAL_WEIGHT / len(terms), typical.item(i) * len(terms)) for i in terms
+        ]
         if len(typical) - 1 in table.free:
-            self._shares.append((len(typical) - 1, NOISE_WEIGHT, typical[-1] * 10))
+            self._shares.append((len(typical) - 1, _NOISE_WEIGHT, typical.item(-1) / NOISE_SHARE))
         self._weight = sum(weight for _, weight, _ in self._shares)
 
     def __call__(self, values: Array) -> tuple[float, Array]:
@@ -39,9 +41,9 @@ class Prior:
         numbers, gradient, density = values.tolist(), np.zeros(len(values)), 0.0
         for index, centre in self._centres:
             offset = math.log(numbers[index]) - centre
-            distance = math.hypot(offset, WIDTH)
-            density -= TAIL * distance
-            gradient[index] = -TAIL * offset / distance
+            distance = math.hypot(offset, _WIDTH)
+            density -= _TAIL * distance
+            gradient[index] = -_TAIL * offset / distance
         sizes = [numbers[index] / unit for index, _, unit in self._shares]
         total = sum(sizes)
         for (index, weight, _), size in zip(self._shares, sizes, strict=True):

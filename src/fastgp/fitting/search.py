@@ -31,9 +31,7 @@ from fastgp.solvers import Inducing, Solver, StateSpace, Vecchia, WeightSpace
 # Nats left to gain: in comparing summits, at the end of the default fit, and at the end of others.
 _ROUGH, _FINE, _FINEST = 0.03, 1e-3, 1e-5
 _PATIENCE = 10  # how many times its latest gain an ascent is given credit for
-_NEAR = 10.0
-WARM = 1.0
-COLD = 1.0
+_NEAR = 10.0  # nats below a summit, within which its slopes are taken for a parabola
 _SAME = 0.5  # nats, within which two summits are as good as each other
 _FEW_ROWS, _MANY_ROWS = 400, 1500  # past these, fewer restarts, and then a search on a subset
 _LINEAR_ALLOWANCE = 30  # times as many rows, for an exact solver of linear cost
@@ -71,11 +69,14 @@ def learn(
     """The best model found for one output."""
     given = kernel or Matern52()
     scales = Scales(data, mean, given)
-    start, noise = completed(given, scales), completed_noise(noise, scales)
-    model = Model(start, float(value_of(noise)), mean, solver)
+    start, start_noise = completed(given, scales), completed_noise(noise, scales)
+    model = Model(start, float(value_of(start_noise)), mean, solver)
     if not scales.informative:
         return model
-    search = Search(scales, typical_values(start, noise, scales), noise, options)
+    typical = np.append(start._values(), model.noise_variance)
+    if kernel is not None or noise is not None:
+        typical = typical_values(start, start_noise, scales)
+    search = Search(scales, typical, start_noise, options)
     return search.run(data, model, choose_smoothness=kernel is None)
 
 
@@ -119,10 +120,14 @@ class Search:
         owed = 1 + objective.starts_elsewhere if asked is None else asked
         if asked is None and objective.interpolates(best.theta):
             owed -= 1  # it is already what the wiggly start would look for
-        for index, start in enumerate(islice(starts, (6 if few else 2) if asked is None else asked)):
+        for index, start in enumerate(
+            islice(starts, (6 if few else 2) if asked is None else asked)
+        ):
             if index >= owed:
                 break
-            summit = self._climb(objective, self._at(objective, start), _ROUGH, best.value + _SAME, best)
+            summit = self._climb(
+                objective, self._at(objective, start), _ROUGH, best.value + _SAME, best
+            )
             gap = best.value - summit.value
             # A second summit of like height shows that there may be more.
             rivals = _SAME < gap < 0.1 * (best.value - first.value) and summit.remaining < 1
@@ -136,25 +141,22 @@ class Search:
                 "is a Custom kernel, check that it is a valid covariance; if it overflows, rescale X."
             )
         found = Candidate(objective, best)
-        return self._smoothest(data, found) if smoothness else found
+        return self._smoothest(found) if smoothness else found
 
-    def _smoothest(self, data: Data, middle: Candidate) -> Candidate:
+    def _smoothest(self, middle: Candidate) -> Candidate:
         """Walks from Matern52 to other profiles for as long as the evidence rises."""
-        model, best = middle.objective.problem.model, middle
-        lengthscales = middle.objective.lengthscales
+        best = middle
         for way in _SMOOTHNESS:
             for profile, factor, margin in way:
-                kernel = profile(**model.kernel._arguments())  # type: ignore[attr-defined]
                 try:
-                    objective = self._objective(data, model._replace(kernel=kernel))
+                    objective = middle.objective.with_profile(profile)
                 except NotImplementedError:  # the solver does not serve this profile
                     break
                 last = best.summit
-                start = last.theta + math.log(factor) * lengthscales
-                if profile is RBF:  # a Matern imitates it with far longer lengthscales
-                    excess = (last.theta - objective.typical)[lengthscales > 0].min()
-                    start -= max(excess, 0.0) * lengthscales
-                first = self._at(objective, start, WARM * last.curvature)
+                start = last.theta + math.log(factor) * objective.lengthscales
+                if profile is RBF:
+                    start = _tamed(objective, start)
+                first = self._at(objective, start, last.curvature)
                 summit = self._climb(objective, first, _ROUGH, last.value + margin)
                 if summit.value <= last.value + margin:
                     break
@@ -191,7 +193,7 @@ class Search:
         """The foot of an ascent."""
         low, high, steps = objective.box
         if curvature is None:
-            curvature = np.diag(COLD * math.sqrt(len(objective.problem.data.X)) / steps**2)
+            curvature = np.diag(math.sqrt(len(objective.problem.data.X)) / steps**2)
         theta = np.minimum(np.maximum(start, low), high)
         return Summit(theta, *self._evaluate(objective, theta), curvature, 0.0)
 
@@ -245,6 +247,15 @@ class Search:
                     "from the data's scales. Omit those values, or allow restarts."
                 )
         return None
+
+
+def _tamed(objective: Objective, theta: Array) -> Array:
+    """A start for the RBF. A Matern imitates it with far longer lengthscales and far less noise."""
+    offset, lengthscales = theta - objective.typical, objective.lengthscales
+    excess = max(offset[lengthscales > 0].min(), 0.0)
+    variance = offset[lengthscales + objective.noise == 0].item()
+    lift = max(variance - offset.dot(objective.noise) + math.log(1e-5), 0.0)
+    return theta - excess * lengthscales + lift * objective.noise
 
 
 def _heads_for(summit: Summit, theta: Array, value: float, gradient: Array) -> bool:

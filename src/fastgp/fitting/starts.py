@@ -9,7 +9,16 @@ from fastgp._checks import Array, with_names
 from fastgp.constraints import Hyperparameter, Plain, bounds_of, value_of, with_value
 from fastgp.fitting.parameters import carrier
 from fastgp.fitting.scales import Scales
-from fastgp.kernels import Constant, Kernel, Linear, Periodic, Polynomial, Product, RationalQuadratic, Sum
+from fastgp.kernels import (
+    Constant,
+    Kernel,
+    Linear,
+    Periodic,
+    Polynomial,
+    Product,
+    RationalQuadratic,
+    Sum,
+)
 from fastgp.kernels._base import Leaf
 from fastgp.kernels._stationary import Stationary
 
