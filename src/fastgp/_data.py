@@ -1,5 +1,6 @@
 """The training data, checked once."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastgp._checks import (
     training_inputs,
     variances,
 )
+from fastgp._core.arrays import finite_copy
 
 
 class Data(NamedTuple):
@@ -27,6 +29,10 @@ class Data(NamedTuple):
     @staticmethod
     def checked(X: Any, y: Any, known_variance: Any) -> "Data":
         """From the user's arguments."""
+        if known_variance is None and type(X) is type(y) is np.ndarray and X.ndim == 2 and X.size:
+            clean_X, clean_y = finite_copy(X), finite_copy(y)
+            if clean_X is not None and clean_y is not None and y.shape == (len(X),):
+                return Data(clean_X, None, clean_y, None)  # the usual case, in half the time
         points, names = training_inputs(X)
         values = observations(y, len(points))
         return Data(points, names, values, checked_known_variance(known_variance, values))
@@ -56,7 +62,8 @@ class Data(NamedTuple):
                 f"X has shape {np.shape(X)}. Reshape it to (m, {self.X.shape[1]}), with a row for "
                 "each point."
             )
-        values, wanted = real_array(y, "y"), (len(points), *self.y.shape[1:])
+        values = real_array(np.array([y]) if isinstance(y, float) and math.isfinite(y) else y, "y")
+        wanted = (len(points), *self.y.shape[1:])
         if values.shape != wanted:
             if values.squeeze().shape != tuple(length for length in wanted if length != 1):
                 raise ValueError(
@@ -83,8 +90,9 @@ class Data(NamedTuple):
 
     def without(self, rows: NDArray[np.intp]) -> "Data":
         """The other rows."""
-        kept, known = np.ones(len(self.X), dtype=bool), self.known_variance
-        kept[rows] = False
+        gone = np.zeros(len(self.X), dtype=bool)
+        gone[rows] = True
+        kept, known = ~gone, self.known_variance
         X = self.X.compress(kept, axis=0)
         return Data(X, self.names, self.y[kept], None if known is None else known[kept])
 

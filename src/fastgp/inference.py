@@ -52,31 +52,30 @@ class Problem:
     """What stays the same while the hyperparameters' values change."""
 
     def __init__(self, data: Data, model: Model, gradients: bool = False) -> None:
-        rows, features = data.X.shape
         self.data, self.model = data, model
-        most = _MOST_FEATURES if type(model.solver) is WeightSpace else max(rows, _CHEAP_FEATURES)
-        self.split = split(model.kernel, data.X, data.names, most)
-        program = self.split.program
-        self.solver = choose(model.solver, program, data.X)
+        X, names = data.X, data.names
+        kernel, _, mean, given = model
+        most = _MOST_FEATURES if type(given) is WeightSpace else max(len(X), _CHEAP_FEATURES)
+        self.split = split(kernel, X, names, most)
+        program, basis = self.split.program, self.split.basis
+        self.solver = choose(given, program, X)
         if program is not None:
-            program.check_domain(data.X, "X")
-            self.solver = self.solver._matched(data.names)._frozen(program, data.X)
-            self._factoriser = self.solver._prepare(program, data.X, gradients)
+            program.check_domain(X, "X")
+            if given is not None:  # the exact solvers have no choices to make
+                self.solver = self.solver._matched(names)._frozen(program, X)
+            self._factoriser = self.solver._prepare(program, X, gradients)
 
-        self.trend, self.basis = _NO_TREND, self.split.basis
-        if isinstance(model.mean, Trend):
-            self.trend = model.mean._on(data.X, data.names)
-            self.basis = Basis(
-                self.basis.terms + self.trend.terms,
-                self.basis.functions + self.trend.functions,
-                features,
-            )
-        if self.basis.size:
+        self.trend = _NO_TREND
+        if isinstance(mean, Trend):
+            self.trend = trend = mean._on(X, names)
+            basis = Basis(basis.terms + trend.terms, basis.functions + trend.functions, X.shape[1])
+        if basis.size > 1:
             require_memory(
-                40 * (rows + self.basis.size) * self.basis.size,
-                f"A model with {self.basis.size:,} explicit features on {rows:,} points",
+                40 * (len(X) + basis.size) * basis.size,
+                f"A model with {basis.size:,} explicit features on {len(X):,} points",
                 "Use fewer features or fewer rows.",
             )
+        self.basis = basis
         self.columns = self.columns_for(data.outputs)
 
     def columns_for(self, outputs: Array) -> Array:
@@ -145,19 +144,18 @@ class Solution:
         # What is predicted: the whole model, unless a component narrows these in a copy.
         self.program, self.basis = problem.split.program, problem.basis
         self.mean = problem.model.mean
-        self.outputs = len(columns) - problem.basis.size
+        self.outputs = outputs = len(columns) - problem.basis.size
         self.precision = precision = problem.split.precision(values)
-        flat = len(problem.trend.terms)
         log_determinant = factor.log_determinant - problem.trend.log_determinant
         if len(precision):
             log_determinant -= 2 * float(np.log(precision).sum())
-        if flat:
-            precision = np.concatenate((precision, filled(flat, 0.0)))
-        self.regression = Regression(columns, factor.whiten(columns), precision)
-        log_determinant += self.regression.log_determinant
+        if flat := len(problem.trend.terms):
+            zeros = filled(flat, 0.0)
+            precision = np.concatenate((precision, zeros)) if len(precision) else zeros
+        self.regression = regression = Regression(columns, factor.whiten(columns), precision)
+        log_determinant += regression.log_determinant
         self.log_likelihood = -0.5 * (
-            self.regression.misfit
-            + self.outputs * (log_determinant + (columns.shape[1] - flat) * _LOG_2PI)
+            regression.misfit + outputs * (log_determinant + (columns.shape[1] - flat) * _LOG_2PI)
         )
 
     def conditional(self) -> Conditional:

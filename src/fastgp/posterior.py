@@ -1,5 +1,6 @@
 """`condition`, and the posterior that it returns, in the user's shapes and names."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -36,7 +37,7 @@ class Posterior(Process):
 
     def __init__(self, data: Data, solutions: Sequence[Solution], separate: bool) -> None:
         """`separate` says that each output has a model, and so a solution, of its own."""
-        super().__init__(tuple([each.conditional() for each in solutions]), data.y.ndim == 2)
+        Process.__init__(self, tuple(map(Solution.conditional, solutions)), data.y.ndim == 2)
         self._data, self._solutions, self._separate = data, solutions, separate
 
     @property
@@ -217,10 +218,12 @@ def condition(
     to (m,), or a `Trend`. `solver=None` picks the fastest exact solver.
     """
     data = Data.checked(X, y, known_variance)
-    arguments = {"kernel": kernel, "noise_variance": noise_variance, "mean": mean, "solver": solver}
-    if data.y.ndim == 2 and (data.outputs_differ or any(map(_is_several, arguments.values()))):
-        return solve(data, [_model(*each) for each in per_output(data, arguments)], separate=True)
-    return solve(data, [_model(kernel, noise_variance, mean, solver)], separate=False)
+    if data.y.ndim == 2:
+        given = {"kernel": kernel, "noise_variance": noise_variance, "mean": mean, "solver": solver}
+        if data.outputs_differ or any(map(_is_several, given.values())):
+            return solve(data, [_model(*each) for each in per_output(data, given)], separate=True)
+    model = _model(kernel, noise_variance, mean, solver)
+    return Posterior(data, [Problem(data, model).solve()], False)
 
 
 def load(path: storage.FilePath) -> Posterior:
@@ -253,8 +256,12 @@ def _is_several(value: object) -> bool:
 
 
 def _model(kernel: Any, noise_variance: Any, mean: Any, solver: Any) -> Model:
-    noise = float(value_of(checked_noise(noise_variance)))
-    return Model(checked_kernel(kernel), noise, checked_mean(mean), solver)
+    # Plain floats skip the checks' calls, which would be a tenth of conditioning a small model.
+    if not (type(noise_variance) is float and 0.0 <= noise_variance < math.inf):
+        noise_variance = float(value_of(checked_noise(noise_variance)))
+    if not (type(mean) is float and math.isfinite(mean)):
+        mean = checked_mean(mean)
+    return Model(checked_kernel(kernel), noise_variance, mean, solver)
 
 
 def checked_noise(noise_variance: Given) -> Any:

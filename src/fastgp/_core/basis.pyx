@@ -26,9 +26,12 @@ cdef class Basis:
                     code.extend(triple)
         self.terms, self.functions = terms, functions
         self.size, self.features = len(terms), features
-        self.given = sum([term is None for term in terms])
-        self.storage = np.array(code, dtype=np.float64)
-        self.code = arrays.data(self.storage)
+        self.given, self.storage = terms.count(None), arrays.empty(len(code))
+        cdef double* numbers = arrays.data(self.storage)
+        cdef Py_ssize_t i
+        for i in range(len(code)):
+            numbers[i] = code[i]
+        self.code = numbers
 
     def __call__(self, X):
         """The functions at X, (m, d), as (size, m)."""
