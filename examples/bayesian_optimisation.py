@@ -54,7 +54,7 @@ def draw(gp, picture):
     left.scatter(*gp.X[:STARTS].T, c="white", label="random", **style)
     left.scatter(*gp.X[STARTS:].T, c="orange", label="proposed", **style)
     left.set(xlabel="x₀", ylabel="x₁", title="Where the function was evaluated")
-    left.legend()
+    figure.legend(loc="outside lower left", ncols=2, frameon=False)
     gap = np.minimum.accumulate(gp.y) - MINIMUM
     right.semilogy(1 + np.arange(len(gap)), gap, drawstyle="steps-post")
     right.set(xlabel="evaluations", ylabel="best value less the minimum", title="Progress")

@@ -76,3 +76,15 @@ def test_it_pickles_and_keeps_its_own_indices():
 def test_bad_indices_are_named(kernel, indices, message):
     with pytest.raises(ValueError, match=message):
         fastgp.condition(*sample_data(5), kernel).component(indices)
+
+
+def test_inducing_points_part_the_explicit_terms_from_the_rest():
+    (X, y), kernel = sample_data(40), k.Matern52(0.5) + k.Linear()
+    sparse, dense = (
+        fastgp.condition(X, y, kernel, noise_variance=0.05, solver=solver)
+        for solver in (fastgp.solvers.Inducing(X), None)
+    )
+    for index, query in (0, QUERIES), (0, QUERIES[0]), (1, QUERIES):
+        results = (gp.component(index).predict_gradient(query) for gp in (sparse, dense))
+        for result, expected in zip(*results, strict=True):
+            assert_allclose(result, expected, atol=1e-7)

@@ -78,8 +78,10 @@ def _part(whole: Solution, chosen: list[int], include_mean: bool) -> Solution:
     X, split = problem.data.X, problem.split
     counts = [count for _, count in split.parts]
     terms = placed(terms_of(problem.model.kernel))
-    part.program, part.factor = None, _NO_KERNEL
-    if split.program is not None and (kriged := [terms[i] for i in chosen if not counts[i]]):
+    kriged = [terms[index] for index in chosen if not counts[index]]
+    if split.program is None or not kriged:
+        part.program, part.factor = None, _NO_KERNEL
+    elif len(kriged) < counts.count(0):  # the whole program needs nothing more of a solver
         instructions: list[Instruction] = []
         emit_all(Kind.SUM, kriged, instructions, X.shape[1], problem.data.names)
         part.program = Program(tuple(instructions), split.values, X.shape[1])

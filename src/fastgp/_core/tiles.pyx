@@ -55,6 +55,8 @@ cdef int contract_each(
         forwards(program, tile, root, True, scratch)
         for each in range(count):
             for node in range(program.node_count if count > 1 else 0):
+                if program.nodes[node].kind <= Kind.PRODUCT:
+                    continue
                 slope = buffers(tile, node, scratch).slope
                 if each:
                     memcpy(slope, spare + node * tile.size, tile.size * sizeof(double))
