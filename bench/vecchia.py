@@ -1,7 +1,7 @@
 """The Vecchia solver's time, memory and accuracy: python bench/vecchia.py DATA_FOLDER [PART ...]
 
 `likelihood` (beside GPBoost) and `fit` use the satellite temperatures of Heaton et al. (2019),
-from heaton_satellite.csv.gz and heaton_satellite.test_rows.txt. `growth` uses random points.
+from heaton_satellite.csv.gz and heaton_satellite.test_rows.txt. The other parts use random points.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from datasets import hold_out
 
 import fastgp
 from fastgp import MarginalLikelihood, Trend
-from fastgp.kernels import Matern12
+from fastgp.kernels import Matern12, Matern52
 from fastgp.solvers import Vecchia
 
 NEIGHBORS = 30
@@ -74,6 +74,25 @@ def fit(folder):
     print(f"  coverage {np.mean((low <= y_test) & (y_test <= high)):.3f}")
 
 
+def accuracy(folder):
+    """Against the dense solver, on a draw from the model itself."""
+    rng = np.random.default_rng(0)
+    X, queries = rng.random((4000, 2)), rng.random((1000, 2))
+    for kernel in Matern12(0.2), Matern52(0.2):
+        y = fastgp.prior(kernel, X).sample(1, rng=rng)[0] + 0.1 * rng.standard_normal(len(X))
+        exact = fastgp.condition(X, y, kernel, noise_variance=0.01)
+        truth = exact.predict(queries)
+        for neighbors in 10, 30, 100:
+            gp = fastgp.condition(X, y, kernel, noise_variance=0.01, solver=Vecchia(neighbors))
+            mean, variance = gp.predict(queries)
+            print(
+                f"  {type(kernel).__name__}, {neighbors:3} neighbours: log likelihood "
+                f"{gp.log_marginal_likelihood - exact.log_marginal_likelihood:+.2g}, mean off by "
+                f"{np.sqrt(np.mean((mean - truth.mean) ** 2 / truth.variance)):.2g} deviations, "
+                f"variance × {np.mean(variance / truth.variance):.3f}"
+            )
+
+
 def growth(folder):
     for rows in 100_000, 1_000_000:
         print(f" {rows:,} points")
@@ -97,7 +116,7 @@ def random_map(rows):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (likelihood, fit, growth)}
+    parts = {part.__name__: part for part in (likelihood, fit, accuracy, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")

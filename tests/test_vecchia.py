@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
-from support import assert_same_posterior, central_differences, expressions, sample_data
+from support import assert_same_posterior, central_differences, expressions, name, sample_data
 
 import fastgp
 from fastgp import MarginalLikelihood, Trend, reference
@@ -74,14 +74,13 @@ def test_any_kernel_gives_the_textbook_likelihood_and_its_gradient(factor, neigh
     assert_allclose(gradient, central_differences(likelihood, likelihood.initial), 1e-5, 1e-6)
 
 
-def test_solves_and_the_inverse_diagonal_are_those_of_the_textbook_precision():
+def test_leave_one_out_follows_the_textbook_precision():
     X, y = sample_data(40, 2)
     kernel = k.Matern52(0.3)
     gp = fastgp.condition(X, y, kernel, noise_variance=0.1, solver=Vecchia(5))
     precision = textbook_precision(kernel(X) + 0.1 * np.eye(40), X, 5)
-    factor = gp._solutions[0].factor
-    assert_allclose(factor.solve(X.T.copy()), X.T @ precision, atol=1e-10)
-    assert_allclose(factor.inverse_diagonal(), np.diag(precision))
+    variance = 1 / np.diag(precision)
+    assert_allclose(gp.leave_one_out(), (y - precision @ y * variance, variance))
 
 
 @given(expressions, st.sampled_from([2, 3, 6, 13, 25, 38]))
@@ -90,6 +89,19 @@ def test_every_earlier_point_as_a_neighbour_is_exact(factor, rows):
     model = {"kernel": factor * k.Matern12(0.7) + k.Linear(0.3), "noise_variance": 0.05}
     gp = fastgp.condition(X, y, **model, solver=Vecchia(rows - 1))
     assert_same_posterior(gp, reference.condition(X, y, **model), sample_data(29, seed=1)[0], 1e-8)
+
+
+@pytest.mark.parametrize("factor", [k.RBF(2.0), k.Periodic(2.0, 0.7), k.Polynomial(2)], ids=name)
+def test_slopes_are_those_of_the_predictions(factor):
+    (X, y), queries = sample_data(300, 2), sample_data(15, 2, seed=1)[0]
+    model = {"noise_variance": 0.01, "mean": Trend(1), "solver": Vecchia(9)}
+    gp = fastgp.condition(X, np.column_stack([y, y**2]), factor * k.Matern52(0.3), **model)
+    mean, variance, *slopes = gp.predict_gradient(queries)
+    assert_allclose((mean, variance), gp.predict(queries))
+    expected = central_differences(lambda x: np.array(gp.predict(queries + x)), np.zeros(2), 1e-6)
+    assert_allclose(slopes, np.moveaxis(expected, 0, -1), atol=1e-6)
+    assert_allclose(gp.predict_gradient(queries[3])[2:], np.array(slopes)[:, 3], atol=1e-10)
+    assert_allclose(gp.predict_gradient(queries, variance=False)[2], slopes[0], atol=1e-10)
 
 
 def test_many_points_with_a_trend_and_two_outputs_are_close_to_dense():
@@ -145,7 +157,7 @@ def test_the_metric_has_each_features_shortest_lengthscale():
     assert_allclose(solver.metric, [2, 0.5, 1, 2 / np.ptp(X[:, 3]), 0])
 
 
-def test_neighbours_stay_frozen_and_are_searched_for_once(monkeypatch):
+def test_neighbours_stay_frozen_and_are_searched_for_once(monkeypatch, tmp_path):
     X, y = sample_data(80, 2)
     likelihood = MarginalLikelihood(X, y, k.RBF([0.1, 1.0]), noise_variance=0.1, solver=Vecchia(4))
     theta = np.log([1.0, 0.1, 1.0, 0.1])
@@ -156,7 +168,8 @@ def test_neighbours_stay_frozen_and_are_searched_for_once(monkeypatch):
     assert gp.log_marginal_likelihood == pytest.approx(likelihood(theta), rel=1e-12)
     model = {"kernel": gp.kernel, "noise_variance": gp.noise_variance}
     again = fastgp.condition(gp.X, gp.y, **model, solver=gp.solver)
-    for copy in again, pickle.loads(pickle.dumps(gp)):
+    gp.save(tmp_path / "map")
+    for copy in again, pickle.loads(pickle.dumps(gp)), fastgp.load(tmp_path / "map"):
         assert_array_equal(copy.predict(X / 2), gp.predict(X / 2))
     refreshed = fastgp.condition(X, y, **model, solver=Vecchia(4))
     assert refreshed.log_marginal_likelihood > gp.log_marginal_likelihood + 1

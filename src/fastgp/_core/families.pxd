@@ -24,8 +24,11 @@ cdef double flops(Program program, Py_ssize_t size) noexcept
 cdef Families lay_out(Program program, Py_ssize_t size, double* scratch) noexcept nogil
 cdef int evaluate(Program program, Families families) except -1 nogil
 cdef int contract(Program program, Families families, double* gradient) except -1 nogil
+cdef int contract_by_last(
+    Program program, Families families, Py_ssize_t lane, vec* weights, double* out
+) except -1 nogil
 cdef void factorise(Families families) noexcept nogil
-cdef void forward(Families families, vec* b) noexcept nogil
+cdef void solve(Families families, vec* b) noexcept nogil
 cdef void backward(Families families, vec* b) noexcept nogil
 
 

@@ -14,9 +14,11 @@ cdef enum:
 
 cdef Py_ssize_t scratch_size(Program program, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t rows = whole_blocks(size), coordinates = program.coordinates
-    return program.scratch_size + WIDTH * (triangle(rows) + rows * (program.features + 5)) + (
-        (LANES + program.capacity) * coordinates if by_differences(program)
-        else padded(size) * (2 * coordinates + size)
+    return (
+        program.scratch_size + WIDTH * (triangle(rows) + rows * (program.features + 5))
+        + 2 * padded(size) * coordinates
+        + (LANES + program.capacity) * coordinates * by_differences(program)
+        + padded(size) * (1 if by_differences(program) else size)
     )
 
 
@@ -53,6 +55,37 @@ cdef int evaluate(Program program, Families families) except -1 nogil:
 cdef int contract(Program program, Families families, double* gradient) except -1 nogil:
     """Adds Σ matrix ∘ ∂k, over the triangle, by the logarithm of each of the program's values."""
     return sweep(program, families, gradient)
+
+
+cdef int contract_by_last(
+    Program program, Families families, Py_ssize_t lane, vec* weights, double* out
+) except -1 nogil:
+    """Adds Σ weightᵢ ∂k(x, xᵢ) / ∂x to out, (features,), where x is one family's last member."""
+    cdef Py_ssize_t i, last = families.size - 1
+    cdef Points points = pack(program, families, lane)
+    cdef double* own = beyond(program, points)
+    for i in range(families.size):
+        own[i] = lanes(weights + i)[lane]
+    return tiles.contract(
+        program, Points(points.data, last, last + 1), points, own, families.size,
+        Gradients(NULL, out - last * program.features), families.scratch,
+    )
+
+
+cdef Points pack(Program program, Families families, Py_ssize_t lane) noexcept nogil:
+    """One family's points as the tiles take them, in the scratch."""
+    cdef Points points = Points(families.scratch + program.scratch_size, 0, families.size)
+    cdef double* X = <double*>points.data + padded(families.size) * program.coordinates
+    cdef Py_ssize_t i
+    for i in range(families.size * program.features):
+        X[i] = lanes(families.points + i)[lane]
+    program.pack(X, families.size, <double*>points.data)
+    return points
+
+
+cdef inline double* beyond(Program program, Points points) noexcept nogil:
+    """The scratch that `pack` leaves alone."""
+    return <double*>points.data + 2 * padded(points.stop) * program.coordinates
 
 
 cdef inline bint by_differences(Program program) noexcept nogil:
@@ -108,19 +141,14 @@ cdef int sweep_differences(Program program, Families families, double* gradient)
 cdef int sweep_squares(Program program, Families families, double* gradient) except -1 nogil:
     """Any kernel, one family at a time."""
     cdef Py_ssize_t lane, i, j, size = families.size, stride = padded(size)
-    cdef double* packed = families.scratch + program.scratch_size
-    cdef double* square = packed + stride * program.coordinates
-    cdef double* X = square + stride * size
-    cdef Points points = Points(packed, 0, size)
-    if gradient != NULL:
-        memset(square, 0, stride * size * sizeof(double))
+    cdef double* square
+    cdef Points points
     for lane in range(WIDTH):
-        for i in range(size * program.features):
-            X[i] = lanes(families.points + i)[lane]
-        program.pack(X, size, packed)
+        points = pack(program, families, lane)
+        square = beyond(program, points)
         for i in range(size if gradient != NULL else 0):
-            for j in range(i + 1):
-                square[i * stride + j] = lanes(row(families, i) + j)[lane]
+            for j in range(stride):
+                square[i * stride + j] = lanes(row(families, i) + j)[lane] if j <= i else 0.0
         visit(program, points, points, square, gradient, families.scratch)
         for i in range(size if gradient == NULL else 0):
             for j in range(i + 1):
@@ -184,8 +212,8 @@ cdef inline void invert_root(const double* pivots, double* out) noexcept nogil:
     vectors(out)[0] = vectors(result)[0]
 
 
-cdef void forward(Families families, vec* b) noexcept nogil:
-    """b = L⁻¹b, over the neighbours alone."""
+cdef void solve(Families families, vec* b) noexcept nogil:
+    """b = (LLᵀ)⁻¹b, over the neighbours alone."""
     cdef Py_ssize_t i, j
     cdef vec rest
     for i in range(families.size - 1):
@@ -193,6 +221,7 @@ cdef void forward(Families families, vec* b) noexcept nogil:
         for j in range(i):
             rest -= row(families, i)[j] * b[j]
         b[i] = rest * row(families, i)[i]
+    backward(families, b)
 
 
 cdef void backward(Families families, vec* b) noexcept nogil:

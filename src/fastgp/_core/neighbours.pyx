@@ -20,7 +20,7 @@ cdef enum:
     LEAF = 16  # points, at most
     POINTS_IN_STEP = 64
 
-cdef double FARTHEST = 1e100  # keeps squared distances finite
+cdef double FARTHEST = 1e150  # keeps squared distances finite
 
 cdef struct Span:
     Py_ssize_t node, start, stop

@@ -9,9 +9,9 @@ from libc.float cimport DBL_EPSILON
 from libc.string cimport memcpy, memset
 
 from fastgp._core cimport arrays, families
-from fastgp._core.families cimport Families, gather, lanes, row
+from fastgp._core.families cimport Families, gather, lanes, row, solve
 from fastgp._core.jobs cimport Job
-from fastgp._core.kriging cimport Batch, Kriging, Plan
+from fastgp._core.kriging cimport Batch, Kriging, Plan, Slopes
 from fastgp._core.neighbours cimport Frame, Search, Tree, index_data
 from fastgp._core.program cimport Program
 from fastgp._core.vector cimport LANES, WIDTH, padded, splat, total, vec
@@ -179,8 +179,7 @@ cdef class Differentiate(FamilyJob):
             for i in range(size - 1):
                 u[i] += z * b[i]
             excess += z * z
-        families.forward(group, u)
-        families.backward(group, u)
+        solve(group, u)
         for i in range(size):
             u[i] += 0.5 * excess * w[i]
             for j in range(i):
@@ -231,30 +230,72 @@ cdef class LocalKriging(Kriging):
         return padded((WIDTH + 1) * self.neighbours + self.frame.axes)
 
     cdef int predict(self, Batch batch, double* scratch, Job job) except -1 nogil:
-        cdef Py_ssize_t c, i, lane, used, first = 0, last = self.neighbours
-        cdef Py_ssize_t features = self.program.features
-        cdef Families group = families.lay_out(self.program, last + 1, scratch + self.search_size())
+        cdef Py_ssize_t c, i, size, first = 0, last = self.neighbours
         cdef (const Py_ssize_t*)[WIDTH] members
-        cdef const double* query
+        cdef Families group
         cdef vec mean
         while first < batch.count and job.wait(0):
-            used = min(WIDTH, batch.count - first)
-            for lane in range(WIDTH):
-                query = batch.X + (first + min(lane, used - 1)) * features
-                members[lane] = self.search(query, lane, scratch) if lane < used else members[0]
-                for i in range(features):
-                    lanes(group.points + last * features + i)[lane] = query[i]
-            self.regress(group, members)
+            self.regress(batch, first, &group, members, scratch)
+            size = min(WIDTH, batch.count - first) * sizeof(double)
             for c in range(batch.columns):
                 gather(group.first, self.columns + c * self.data.size, 1, members, last)
                 mean = splat(0)
                 for i in range(last):
                     mean += row(group, last)[i] * group.first[i]
-                memcpy(batch.means + c * batch.lanes + first, &mean, used * sizeof(double))
+                memcpy(batch.means + c * batch.lanes + first, &mean, size)
             if batch.variances != NULL:
-                memcpy(batch.variances + first, group.pivots + last, used * sizeof(double))
+                memcpy(batch.variances + first, group.pivots + last, size)
             first += WIDTH
         return 0
+
+    @property
+    def differentiates(self):
+        return True
+
+    cdef int differentiate(
+        self, Batch batch, Slopes slopes, double* scratch, Job job
+    ) except -1 nogil:
+        """With the neighbours held fixed. The variance's slopes come after the outputs'."""
+        cdef Py_ssize_t c, lane, first = 0, last = self.neighbours
+        cdef (const Py_ssize_t*)[WIDTH] members
+        cdef Families group
+        while first < batch.count and job.wait(0):
+            self.regress(batch, first, &group, members, scratch)
+            for c in range(slopes.outputs + (batch.variances != NULL)):
+                if c < slopes.outputs:
+                    gather(group.first, self.columns + c * self.data.size, 1, members, last)
+                    solve(group, group.first)
+                    group.first[last] = splat(0)
+                else:
+                    self.weigh_variance(batch, slopes, first, group, members)
+                for lane in range(min(WIDTH, batch.count - first)):
+                    families.contract_by_last(
+                        self.program, group, lane, group.first,
+                        slopes.means + (c * batch.lanes + first + lane) * self.program.features,
+                    )
+            first += WIDTH
+        return 0
+
+    cdef void weigh_variance(
+        self, Batch batch, Slopes slopes, Py_ssize_t first, Families group,
+        const Py_ssize_t** members,
+    ) noexcept nogil:
+        """Leaves the variance's derivative by each member's covariance in `group.first`."""
+        cdef Py_ssize_t c, i, last = self.neighbours
+        cdef vec share = splat(0)
+        memset(group.first, 0, last * WIDTH * sizeof(double))
+        for c in range(slopes.outputs, batch.columns):
+            memcpy(
+                &share, slopes.weights + (c - slopes.outputs) * batch.lanes + first,
+                min(WIDTH, batch.count - first) * sizeof(double),
+            )
+            gather(group.second, self.columns + c * self.data.size, 1, members, last)
+            for i in range(last):
+                group.first[i] += share * group.second[i]
+        solve(group, group.first)
+        for i in range(last):
+            group.first[i] -= 2.0 * row(group, last)[i]
+        group.first[last] = splat(2)  # both arguments of k(x, x) move
 
     cdef const Py_ssize_t* search(
         self, const double* query, Py_ssize_t lane, double* scratch
@@ -273,9 +314,25 @@ cdef class LocalKriging(Kriging):
         self.tree.find(search)
         return rows
 
-    cdef int regress(self, Families group, const Py_ssize_t** members) except -1 nogil:
-        """Leaves the neighbours' coefficients in the last row, and the variance as its pivot."""
-        cdef Py_ssize_t i, last = self.neighbours
+    cdef int regress(
+        self, Batch batch, Py_ssize_t first, Families* out, const Py_ssize_t** members,
+        double* scratch,
+    ) except -1 nogil:
+        """Finds and factorises the families of WIDTH queries. Spare lanes repeat the last.
+
+        The last row then holds the neighbours' coefficients, and its pivot is the variance.
+        """
+        cdef Py_ssize_t i, lane, last = self.neighbours, features = self.program.features
+        cdef Families group = families.lay_out(self.program, last + 1, scratch + self.search_size())
+        cdef const double* query = NULL
+        for lane in range(WIDTH):
+            if first + lane < batch.count:
+                query = batch.X + (first + lane) * features
+                members[lane] = self.search(query, lane, scratch)
+            else:
+                members[lane] = members[lane - 1]
+            for i in range(features):
+                lanes(group.points + last * features + i)[lane] = query[i]
         gather(group.points, self.data.X, self.program.features, members, last)
         families.evaluate(self.program, group)
         gather(group.first, self.data.noise, 1, members, last)
@@ -284,4 +341,5 @@ cdef class LocalKriging(Kriging):
             row(group, i)[i] += group.first[i] + (last * DBL_EPSILON) * row(group, i)[i]
         families.factorise(group)
         families.backward(group, row(group, last))
+        out[0] = group
         return 0
