@@ -119,6 +119,48 @@ def test_the_gradient_by_the_points_matches_finite_differences(kernel, rows, cou
     assert_allclose((by_points * direction).sum(), expected, rtol=1e-5)
 
 
+@pytest.fixture
+def few_points():
+    """A posterior that is far from the exact one, the textbook's, and some queries."""
+    (X, y), Z = sample_data(12, 2), sample_data(5, 2, seed=2)[0]
+    kernel = k.Matern32(0.3) + k.RBF(0.8, 0.5)
+    gp = fastgp.condition(X, y, kernel, noise_variance=0.01, solver=Inducing(Z))
+    return gp, Textbook(X, y, kernel, np.full(12, 0.01), Z), np.vstack([Z, X[:4]])
+
+
+def test_slopes_match_finite_differences(few_points):
+    gp, _, queries = few_points
+    expected = [central_differences(lambda x: np.array(gp.predict(x)), x).T for x in queries]
+    assert_allclose(np.stack(gp.predict_gradient(queries)[2:], axis=1), expected, atol=1e-6)
+
+
+def test_a_component_matches_the_textbook(few_points):
+    gp, expected, queries = few_points
+    part, Z = gp.kernel.parts[0], gp.solver.points
+    cross = part(queries, Z) @ np.linalg.solve(gp.kernel(Z), gp.kernel(Z, gp.X))
+    solved = np.linalg.solve(expected.A, cross.T)
+    covariance, component = part(queries) - cross @ solved, gp.component(0)
+    assert_allclose(component.predict(queries), (gp.y @ solved, covariance.diagonal()), atol=1e-9)
+    assert_allclose(component.predict_joint(queries).covariance, covariance, atol=1e-9)
+
+
+def test_paths_have_the_posteriors_spread(few_points):
+    gp, expected, queries = few_points
+    (mean, variance), values = expected.predict(queries), gp.sample_paths(2000, rng=0)(queries)
+    assert_allclose((values.mean(axis=0) - mean) / np.sqrt(variance), 0, atol=0.1)
+    assert_allclose(values.var(axis=0), variance, rtol=0.2)
+
+
+def test_saving_updating_and_removing_keep_the_points(few_points, tmp_path):
+    gp, expected, queries = few_points
+    gp.save(tmp_path / "model")
+    for other in (fastgp.load(tmp_path / "model"), gp.remove(0).update(gp.X[0], gp.y[0])):
+        assert other.solver == gp.solver
+        assert_same_posterior(other, expected, queries)
+    with pytest.raises(NotImplementedError, match="Dense"):
+        gp.leave_one_out()
+
+
 def test_repeated_points_change_nothing():
     (X, y), Z, kernel = sample_data(50), sample_data(9, seed=2)[0], k.RBF(0.5)
     value, gradient = bound_and_gradient_by_points(X, y, kernel, Z)

@@ -5,6 +5,8 @@ bound is the evidence under A = VᵀV + D, less ½ tr D⁻¹(k(X, X) - VᵀV). T
 have the posterior precision I + S = RᵀR, with S = V D⁻¹ Vᵀ.
 """
 
+import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -111,6 +113,17 @@ class CollapsedFactor(Factor):
         cross = pairwise(self._cholesky.program, X, self._support.points)
         root = self._precision.solve(self._cholesky.solve(cross, upper=False), upper=False)
         return _plus_squares(joint_covariance(self._cholesky, X), root.T)
+
+    def of_part(self, program: Program, X: Array) -> Factor:
+        part = copy.copy(self)  # its stream keeps the whole kernel
+        part._cholesky = self._cholesky.of_part(program, self._support.points)
+        return part
+
+    def observed(self, functions: Callable[[Array], Array], X: Array) -> Array:
+        """Only what the values at Z interpolate."""
+        weights = self._cholesky.solve(functions(self._support.points).T.copy())
+        nothing = np.zeros((len(weights), len(X)))
+        return streams.subtract(*self._stream, nothing, -weights, project=False)[0].T
 
     def gradient(self, columns: Array, outputs: int) -> tuple[Array, float]:
         cholesky, delicate = self._cholesky, self._support.delicate
