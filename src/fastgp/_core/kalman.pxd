@@ -22,7 +22,7 @@ cdef class Filter:
 
 cdef class Sweep(Job):
     cdef Filter filter
-    cdef bint backwards
+    cdef bint backwards, means_only
     cdef Py_ssize_t first, count  # the knots of the current chunk
     cdef double* table  # the steps that lead to them
     cdef Py_ssize_t columns

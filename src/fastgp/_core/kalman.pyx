@@ -57,6 +57,7 @@ cdef class Filter:
 
     cdef object innovations(self, columns, double* means):
         cdef Whiten job = Whiten.__new__(Whiten)
+        job.means_only = True
         job.values = arrays.matrix_data(columns, self.length, &job.columns)
         result = arrays.matrix(job.columns, self.length)
         latest = arrays.zeros(job.columns * self.chain.size)
@@ -84,7 +85,7 @@ cdef class Sweep(Job):
         cdef const double* times = self.filter.times + start
         self.first, self.count = start + 1, min(CHUNK, self.filter.length - start)
         self.table = scratch
-        self.filter.chain.tabulate(times, times + 1, self.count, scratch)
+        self.filter.chain.tabulate(times, times + 1, self.count, not self.means_only, scratch)
         self.visit()
         return 0
 
@@ -117,7 +118,7 @@ cdef class Factorise(Sweep):
             orthogonalise(rows, size, 2 * size, weights, size, latest)
             variance = latest[0] + noise[t]
             precision = 1.0 / variance
-            latest[entries] = noise[t] * precision if noise[t] < INFINITY else 1.0
+            latest[entries] = noise[t] / variance if noise[t] < INFINITY else 1.0
             record += record_size(size)
             for i in range(entries + 1):
                 record[i] = latest[i]

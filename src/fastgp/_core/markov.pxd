@@ -38,7 +38,8 @@ cdef class Chain:
     cdef double timescale  # the shortest lengthscale
 
     cdef void tabulate(
-        self, const double* starts, const double* stops, Py_ssize_t count, double* table
+        self, const double* starts, const double* stops, Py_ssize_t count, bint with_noise,
+        double* table,
     ) noexcept nogil
 
 
@@ -113,10 +114,13 @@ cdef inline double inner(
 ) noexcept nogil:
     """The covariance of two rows."""
     cdef Py_ssize_t k
-    cdef double total = -0.0
-    for k in range(width):
-        total += a[k] * weights[k] * b[k]
-    return total
+    cdef double even = -0.0, odd = -0.0  # two short chains, for the filter waits on each result
+    for k in range(width // 2):
+        even += a[2 * k] * weights[2 * k] * b[2 * k]
+        odd += a[2 * k + 1] * weights[2 * k + 1] * b[2 * k + 1]
+    if width % 2:
+        even += a[width - 1] * weights[width - 1] * b[width - 1]
+    return even + odd
 
 
 cdef inline void orthogonalise(
@@ -127,13 +131,26 @@ cdef inline void orthogonalise(
 
     Each row is left as its residual given the pivots before it.
     """
-    cdef Py_ssize_t i, j, k
-    cdef double variance, scale, slope
-    for j in range(pivots):
-        variance = triangle[at(j, j)] = inner(rows + j * width, rows + j * width, weights, width)
-        scale = 1.0 / variance if variance > 1e-307 else 0.0
-        for i in range(j + 1, count):
-            slope = scale * inner(rows + j * width, rows + i * width, weights, width)
-            triangle[at(i, j)] = slope
-            for k in range(width):
-                rows[i * width + k] -= slope * rows[j * width + k]
+    cdef Py_ssize_t j
+    # Written out, the first pivots stay in registers; a compiler would not unroll so long a loop.
+    eliminate(0, rows, count, width, weights, triangle)
+    if pivots > 1:
+        eliminate(1, rows, count, width, weights, triangle)
+    if pivots > 2:
+        eliminate(2, rows, count, width, weights, triangle)
+    for j in range(3, pivots):
+        eliminate(j, rows, count, width, weights, triangle)
+
+
+cdef inline void eliminate(
+    Py_ssize_t j, double* rows, Py_ssize_t count, Py_ssize_t width, const double* weights,
+    double* triangle,
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef double slope, variance = inner(rows + j * width, rows + j * width, weights, width)
+    triangle[at(j, j)] = variance
+    for i in range(j + 1, count):
+        slope = inner(rows + j * width, rows + i * width, weights, width)
+        slope = triangle[at(i, j)] = slope / variance if variance > 1e-307 else 0.0
+        for k in range(width):
+            rows[i * width + k] -= slope * rows[j * width + k]

@@ -57,40 +57,49 @@ cdef class Chain:
         self.fields = 2 * self.size * (self.size + 1)
 
     cdef void tabulate(
-        self, const double* starts, const double* stops, Py_ssize_t count, double* table
+        self, const double* starts, const double* stops, Py_ssize_t count, bint with_noise,
+        double* table,
     ) noexcept nogil:
-        """Writes (fields, count) numbers. A step from -∞ gives the prior at its stop."""
+        """Writes (fields, count) numbers, or the transitions alone.
+
+        A step from -∞ gives the prior at its stop.
+        """
         cdef Py_ssize_t c, i, j, t, head, size = self.size
         cdef double* roots = table + size * size * count
         cdef double* noises = roots + size * size * count
         cdef Component component
         cdef Block block
         if self.count > 1:
-            memset(table, 0, 2 * size * size * count * sizeof(double))
+            memset(table, 0, (1 + with_noise) * size * size * count * sizeof(double))
         for c in range(self.count):
             component = self.components[c]
             head = component.head
-            if component.kind == Kind.MATERN12:
-                matern(1, component, starts, stops, count, &block)
-            elif component.kind == Kind.MATERN32:
-                matern(2, component, starts, stops, count, &block)
-            elif component.kind == Kind.MATERN52:
-                matern(3, component, starts, stops, count, &block)
+            if component.kind >= Kind.MATERN12:
+                matern_transition(component, starts, stops, count, &block)
             else:
                 persistent(component, starts, stops, count, &block)
+            for i in range(component.size):
+                for j in range(i, component.size):
+                    put(table, (head + i) * size + head + j, block.diagonals[j - i], count)
+                # Entry 0 is the sum, so its row is the sum of the heads' rows.
+                for t in range(count if head else 0):
+                    table[(head + i) * count + t] = block.diagonals[i][t] - (0.0 if i else table[t])
+            if not with_noise:
+                continue
+
+            if component.kind == Kind.MATERN12:
+                matern_noise(1, component.variance, count, &block)
+            elif component.kind == Kind.MATERN32:
+                matern_noise(2, component.variance, count, &block)
+            elif component.kind == Kind.MATERN52:
+                matern_noise(3, component.variance, count, &block)
             for i in range(component.size):
                 put(noises, head + i, block.noise[i], count)
                 put(noises, size + head + i, block.reach, count)
                 for j in range(i):
                     put(roots, (head + i) * size + head + j, block.root[at(i - 1, j)], count)
-                for j in range(i, component.size):
-                    put(table, (head + i) * size + head + j, block.diagonals[j - i], count)
-                # Entry 0 is the sum, so its rows are the sums of the heads' rows.
-                put(table, head + i, block.diagonals[i], count)
                 for t in range(count):
                     roots[(head + i) * count + t] = i == 0
-            for t in range(count if head else 0):
-                table[head * count + t] -= table[t]
 
 
 cdef inline void put(
@@ -114,24 +123,32 @@ cdef inline void persistent(
             out.noise[0][t] = component.variance if starts[t] == -INFINITY else 0.0
 
 
-cdef inline void matern(
-    Py_ssize_t size, Component component, const double* starts, const double* stops,
-    Py_ssize_t count, Block* out,
+cdef inline void matern_transition(
+    Component component, const double* starts, const double* stops, Py_ssize_t count, Block* out
 ) noexcept nogil:
     cdef Py_ssize_t t
-    cdef double s, decay, x, term1, term2, term3, term4, p1, p2, p3, p4, p5
-    cdef double scale, first, second, third, cross, l10, l20, l21
-    cdef double[CHUNK] tails
+    cdef double s, decay, factor = sqrt(2 * component.size - 1)
     # In one loop, the chain of dependent operations would be too long for steps to overlap.
     for t in range(count):
-        s = (stops[t] - starts[t]) / component.lengthscale * sqrt(2 * size - 1)
-        out.reach[t] = min(s, 800.0)
+        out.reach[t] = min((stops[t] - starts[t]) / component.lengthscale * factor, 800.0)
     for t in range(count):
-        out.diagonals[0][t], tails[t] = exp_negative(-out.reach[t]), tail(2.0 * out.reach[t])
-    for t in range(count):
-        s, decay = out.reach[t], out.diagonals[0][t]
-        x, out.reach[t] = 2.0 * s, s if decay > 0.0 else 0.0
+        s = out.reach[t]
+        decay = out.diagonals[0][t] = exp_negative(-s)
         out.diagonals[1][t], out.diagonals[2][t] = decay * s, decay * s * s * 0.5
+
+
+cdef inline void matern_noise(
+    Py_ssize_t size, double variance, Py_ssize_t count, Block* out
+) noexcept nogil:
+    cdef Py_ssize_t t
+    cdef double decay, x, term1, term2, term3, term4, p1, p2, p3, p4, p5
+    cdef double scale, first, second, third, cross, l10, l20, l21
+    cdef double[CHUNK] tails
+    for t in range(count):
+        tails[t] = tail(2.0 * out.reach[t])
+    for t in range(count):
+        x, decay = 2.0 * out.reach[t], out.diagonals[0][t]
+        out.reach[t] = 0.5 * x if decay > 0.0 else 0.0
 
         # P(k, x) is the tail, from k on, of the Poisson terms e⁻ˣ xᵏ / k!.
         term1 = decay * decay * x
@@ -156,9 +173,9 @@ cdef inline void matern(
             l21 = cross * reciprocal(second)
             third = (8.0 / 3.0) * p1 - l20 * (2.0 / 3.0) * p3 - l21 * cross
         out.root[0][t], out.root[1][t], out.root[2][t] = l10, l20, l21
-        out.noise[0][t] = component.variance * first
-        out.noise[1][t] = component.variance * second
-        out.noise[2][t] = component.variance * third
+        out.noise[0][t] = variance * first
+        out.noise[1][t] = variance * second
+        out.noise[2][t] = variance * third
 
 
 cdef inline double reciprocal(double variance) noexcept nogil:

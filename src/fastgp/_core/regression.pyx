@@ -29,13 +29,12 @@ cdef class Regression:
     cdef object given, transformed
 
     def __init__(self, columns, whitened, precision):
-        cdef Py_ssize_t i, p = len(precision), count = len(columns), length = whitened.shape[1]
+        cdef Py_ssize_t p = len(precision), count = len(columns), length = whitened.shape[1]
         cdef const double* values = arrays.vector_data(whitened, count * length)
         self.given = columns
         if p == 0:
             self.transformed = columns
-            for i in range(count * length):
-                self.misfit += values[i] * values[i]
+            self.misfit = sum_of_squares(values, count * length)
         elif threads_hinder(p, count, length):
             with serial_blas:
                 self.solve(values, length, precision)
@@ -96,6 +95,18 @@ cdef class Regression:
             if k:
                 blas.multiply_add(-1.0, beta, True, k, source, out, k, n, p)
         return result
+
+
+cdef double sum_of_squares(const double* values, Py_ssize_t size) noexcept nogil:
+    """In four sums side by side, since each addition waits for the one before."""
+    cdef double[4] sums = [0.0, 0.0, 0.0, 0.0]
+    cdef Py_ssize_t i, lane
+    for i in range(size // 4):
+        for lane in range(4):
+            sums[lane] += values[4 * i + lane] * values[4 * i + lane]
+    for i in range(size - size % 4, size):
+        sums[0] += values[i] * values[i]
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
 cdef bint threads_hinder(double p, double count, double length) noexcept:

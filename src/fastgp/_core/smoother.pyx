@@ -194,7 +194,7 @@ cdef class SmoothedKriging(Kriging):
                 starts[count + i] = 0.0
                 stops[count + i] = 1e-30 * min(stops[i] - starts[i], self.filter.chain.timescale)
         queries.table = stops + 2 * count
-        self.filter.chain.tabulate(starts, stops, 2 * count, queries.table)
+        self.filter.chain.tabulate(starts, stops, 2 * count, True, queries.table)
 
     cdef inline void interpolate(self, Queries* queries, Py_ssize_t size) noexcept nogil:
         cdef double[3 * MOST_STATES * (MOST_STATES + 1)] rows
