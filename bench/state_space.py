@@ -6,11 +6,9 @@ Usage: python bench/state_space.py [race] [growth]
 """
 
 import argparse
-import multiprocessing
-import resource
 import sys
 import timeit
-from concurrent.futures import ProcessPoolExecutor
+import tracemalloc
 
 import numpy as np
 
@@ -56,40 +54,38 @@ def race():
         sys.exit("The lead is below its target of 2.")
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e6 / 1024
-    )
+def megabytes(function):
+    """The peak of the arrays that a call allocates."""
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def measure(rows):
-    """Runs in a process of its own, whose peak memory is then this size's."""
     x, y = series(rows)
-    queries, before = np.random.default_rng(1).uniform(0, x[-1], 100_000), peak_megabytes()
+    queries = np.random.default_rng(1).uniform(0, x[-1], 100_000)
     likelihood = fastgp.MarginalLikelihood(x, y, KERNEL, noise_variance=NOISE)
     theta = likelihood.initial
-    results = {
-        "likelihood, ms": 1e3 * seconds(lambda: likelihood(theta)),
-        "with gradient, ms": 1e3 * seconds(lambda: likelihood.value_and_gradient(theta)),
-        "condition, ms": 1e3
-        * seconds(lambda: fastgp.condition(x, y, KERNEL, noise_variance=NOISE)),
-    }
     gp = likelihood.condition(theta)
-    results["peak memory so far, MB"] = peak_megabytes() - before
-    results["one query, µs"] = 1e6 * seconds(lambda: gp.predict(17.3), number=1000)
-    results["100,000 scattered queries, ms"] = 1e3 * seconds(lambda: gp.predict(queries))
-    results["leave-one-out, ms"] = 1e3 * seconds(gp.leave_one_out)
-    results["fit, s"] = seconds(lambda: fastgp.fit(x, y, kernels.Matern32()), repeat=1)
-    return results
+    calls = {
+        "likelihood": lambda: likelihood(theta),
+        "likelihood and gradient": lambda: likelihood.value_and_gradient(theta),
+        "condition": lambda: fastgp.condition(x, y, KERNEL, noise_variance=NOISE),
+        "fit": lambda: fastgp.fit(x, y, kernels.Matern32()),
+        "leave-one-out": gp.leave_one_out,
+        "100,000 scattered queries": lambda: gp.predict(queries),
+    }
+    print(f"{rows:,} points")
+    for name, call in calls.items():
+        print(f"  {name}: {1e3 * seconds(call):,.1f} ms, {megabytes(call):.1f} MB")
+    print(f"  one query: {1e6 * seconds(lambda: gp.predict(17.3), number=1000):.2f} µs")
 
 
 def growth():
-    for rows in (100_000, 1_000_000):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results = pool.submit(measure, rows).result()
-        print(f"{rows:,} points")
-        for name, value in results.items():
-            print(f"  {name}: {value:.3g}")
+    measure(100_000)
+    measure(1_000_000)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ cdef class Filter:
     cdef readonly double log_determinant, least_variance  # of the innovations
     cdef tuple storage
     cdef const double* times  # (1 + length,)
-    # For each knot: the triangle given those before it, the share of d₀ that its own observation
-    # leaves, and 1 / the innovation's variance.
+    cdef const double* noise  # (length,)
+    # For each knot: the triangle given those before it, and the share of d₀ that it leaves itself.
     cdef double* records
 
     cdef object innovations(self, columns, double* means)
@@ -34,12 +34,13 @@ cdef class Sweep(Job):
 
 
 cdef inline Py_ssize_t record_size(Py_ssize_t size) noexcept nogil:
-    return at(size, 0) + 2
+    return at(size, 0) + 1
 
 
 cdef inline double* record_of(Filter filter, Py_ssize_t knot, Py_ssize_t size) noexcept nogil:
     return filter.records + knot * record_size(size)
 
 
-cdef inline double precision_of(const double* record, Py_ssize_t size) noexcept nogil:
-    return record[at(size, 0) + 1]
+cdef inline double precision_of(Filter filter, Py_ssize_t knot, Py_ssize_t size) noexcept nogil:
+    """1 / the variance of the knot's innovation."""
+    return 1.0 / (record_of(filter, knot, size)[0] + filter.noise[knot - 1])

@@ -20,11 +20,11 @@ cdef class Filter:
     def __init__(self, Chain chain not None, times, noise):
         cdef Factorise job = Factorise.__new__(Factorise)
         self.chain, self.length, self.least_variance = chain, len(noise), INFINITY
-        self.storage = times, arrays.empty((1 + self.length) * record_size(chain.size))
+        self.storage = times, noise, arrays.empty((1 + self.length) * record_size(chain.size))
         self.times = arrays.vector_data(times, 1 + self.length)
-        self.records = arrays.data(self.storage[1])
+        self.noise = arrays.vector_data(noise, self.length)
+        self.records = arrays.data(self.storage[2])
         memset(self.records, 0, record_size(chain.size) * sizeof(double))
-        job.noise = arrays.vector_data(noise, self.length)
         job.over(self, False)
 
     def whiten(self, columns):
@@ -95,8 +95,6 @@ cdef class Sweep(Job):
 
 @cython.final
 cdef class Factorise(Sweep):
-    cdef const double* noise
-
     cdef void visit(self) noexcept nogil:
         unrolled(factorise, <void*>self, self.filter.chain.size)
 
@@ -105,9 +103,9 @@ cdef class Factorise(Sweep):
         cdef double[2 * MOST_STATES] weights
         cdef double[MOST_STATES * MOST_STATES] latest  # a copy that can stay in registers
         cdef Py_ssize_t t, i, count = self.count, entries = at(size, 0)
-        cdef const double* noise = self.noise + self.first - 1
+        cdef const double* noise = self.filter.noise + self.first - 1
         cdef double* record = record_of(self.filter, self.first - 1, size)
-        cdef double variance, precision, least = self.filter.least_variance
+        cdef double variance, least = self.filter.least_variance
         cdef double mantissas = 1.0  # with `exponents`, the product of the variances
         cdef int64_t exponents = 0
         cdef Bits bits
@@ -117,12 +115,10 @@ cdef class Factorise(Sweep):
             propagate(Step(self.table + t, count, size), latest, rows, 2 * size, weights)
             orthogonalise(rows, size, 2 * size, weights, size, latest)
             variance = latest[0] + noise[t]
-            precision = 1.0 / variance
             latest[entries] = noise[t] / variance if noise[t] < INFINITY else 1.0
             record += record_size(size)
             for i in range(entries + 1):
                 record[i] = latest[i]
-            record[entries + 1] = precision
 
             if not least <= variance < INFINITY:
                 least = min(least, variance) if variance < INFINITY else 0.0
@@ -164,7 +160,8 @@ cdef class Whiten(Sweep):
             for i in range(size):
                 mean[i] = self.latest[c * size + i]
             for t in range(count):
-                step, precision = Step(table + t, count, size), precision_of(record, size)
+                step = Step(table + t, count, size)
+                precision = precision_of(self.filter, first + t, size)
                 for i in range(size):
                     mean[i] *= transition(step, i, i)
                     for j in range(i + 1, size):
@@ -228,7 +225,7 @@ cdef class Adjoint(Sweep):
             knot = self.first + t
             step = Step(self.table + t, self.count, size)
             record = record_of(self.filter, knot, size)
-            precision, kept = precision_of(record, size), record[at(size, 0)]
+            precision, kept = precision_of(self.filter, knot, size), record[at(size, 0)]
             gain = record[0] * precision
 
             # L⁻¹ · the state, by the step's noise, the last knot's sources and each component.

@@ -6,7 +6,7 @@ own uncertainty passes back. None is a difference, so a tiny one keeps its digit
 
 cimport cython
 from libc.float cimport DBL_MAX
-from libc.math cimport nextafter, sqrt
+from libc.math cimport INFINITY, nextafter, sqrt
 from libc.string cimport memcpy, memset
 
 from fastgp._core cimport arrays
@@ -56,13 +56,13 @@ cdef inline void smooth_chunk(Smooth job, Py_ssize_t size) noexcept nogil:
     cdef double[2 * MOST_STATES] weights, passed
     cdef Py_ssize_t t, c, i, j, knot, width = 2 * size, entries = at(size, 0)
     cdef Py_ssize_t count = job.count, columns = job.columns
-    cdef const double* record
+    cdef double spread  # of the correction that the knot's own observation made
     cdef double* covariance
     cdef double* shift
     cdef double* gains
     for t in range(count - 1, -1, -1):
         knot, gains = job.first + t, job.gains + t * size * size
-        record = record_of(job.filter, knot, size)
+        spread = record_of(job.filter, knot, size)[0] * sqrt(precision_of(job.filter, knot, size))
         # Regress the last knot's sources on this knot's state.
         propagate(
             Step(job.table + t, count, size),
@@ -84,9 +84,7 @@ cdef inline void smooth_chunk(Smooth job, Py_ssize_t size) noexcept nogil:
                 ) + dot(passed, triangle + at(size + j, 0), size)
         for c in range(columns):
             shift = job.shifts + (knot * columns + c) * size
-            shift[0] += record[0] * sqrt(precision_of(record, size)) * job.whitened[
-                c * job.filter.length + knot - 1
-            ]
+            shift[0] += spread * job.whitened[c * job.filter.length + knot - 1]
             for i in range(size):
                 shift[i - columns * size] = dot(triangle + at(size + i, 0), shift, size)
 
@@ -316,8 +314,8 @@ def unobserved_covariance(Filter filter not None):
     """The posterior covariance of the process between the knots that observe nothing."""
     cdef Joint job = Joint.__new__(Joint)
     cdef Py_ssize_t i, size = filter.chain.size
-    for i in range(1, 1 + filter.length):
-        job.total += precision_of(record_of(filter, i, size), size) == 0.0
+    for i in range(filter.length):
+        job.total += filter.noise[i] == INFINITY
     result, carried = arrays.matrix(job.total, job.total), arrays.zeros((size + job.total) * size)
     job.out, job.carried, job.remaining = arrays.data(result), arrays.data(carried), job.total
     job.smooth(filter)
@@ -338,7 +336,7 @@ cdef class Joint(Smooth):
         cdef double* later = self.carried + size * size
         Smooth.visit(self)
         for t in range(self.count - 1, -1, -1):
-            if precision_of(record_of(self.filter, self.first + t, size), size) == 0.0:
+            if self.filter.noise[self.first + t - 1] == INFINITY:
                 own = self.remaining = self.remaining - 1
                 for i in range(size):
                     later[own * size + i] = self.covariances[
