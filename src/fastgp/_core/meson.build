@@ -55,3 +55,5 @@ foreach name : common + vectorised
 endforeach
 
 py.install_sources('__init__.py', 'blas_threads.py', 'prediction.py', subdir: 'fastgp/_core')
+# The GPU solver translates these formulas at run time.
+py.install_sources('layers.pxd', 'profiles.pxd', subdir: 'fastgp/_core')

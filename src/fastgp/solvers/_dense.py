@@ -13,11 +13,9 @@ from fastgp._core.joint import joint_covariance
 from fastgp._core.kriging import DenseKriging, Kriging
 from fastgp._core.program import Program
 from fastgp._memory import require_memory
-from fastgp.solvers._base import WORST_CONDITION, Factor, Factoriser, Solver
+from fastgp.solvers._base import Factor, Factoriser, Solver
+from fastgp.solvers._conditioning import well_conditioned
 
-_PROBES = 12
-_SUSPECTS = 24
-_CHEAPER_TO_INVERT = 200  # observations
 _CHEAPER_TO_ROTATE = 16  # rows that stay for each that goes
 
 
@@ -96,24 +94,4 @@ def factorise_dense(
 ) -> DenseFactor | None:
     """The factor, if it can be trusted. `base` is that of X's first rows, to extend."""
     cholesky = factorise(program, X, noise, base)
-    return DenseFactor(cholesky) if cholesky and _well_conditioned(cholesky) else None
-
-
-def _well_conditioned(cholesky: Cholesky) -> bool:
-    """Whether max Aᵢᵢ(A⁻¹)ᵢᵢ is within the limit, by the cheapest test that can tell."""
-    if cholesky.condition_bound <= 1.001 * WORST_CONDITION:  # the slack admits the least jitter
-        return True
-    if cholesky.size <= _CHEAPER_TO_INVERT:
-        return bool((cholesky.diagonal * cholesky.inverse_diagonal()).max() <= WORST_CONDITION)
-    # U⁻¹ times white noise has covariance A⁻¹, which gives an estimate for each row in O(n²).
-    std = np.sqrt(cholesky.diagonal)
-    probes = np.random.default_rng(0).standard_normal((_PROBES, cholesky.size))
-    scaled = cholesky.solve(probes, lower=False) * std
-    estimates = np.einsum("ij,ij->j", scaled, scaled) / _PROBES
-    if WORST_CONDITION / 5 < estimates.max() < WORST_CONDITION * 5:  # too close to call
-        worst = np.argpartition(estimates, -_SUSPECTS)[-_SUSPECTS:]
-        units = np.zeros((_SUSPECTS, cholesky.size))
-        units[np.arange(_SUSPECTS), worst] = std[worst]
-        whitened = cholesky.solve(units, upper=False)
-        estimates = np.einsum("ij,ij->i", whitened, whitened)  # exact
-    return bool(estimates.max() <= WORST_CONDITION)
+    return DenseFactor(cholesky) if cholesky and well_conditioned(cholesky) else None
