@@ -109,6 +109,22 @@ def test_a_noise_free_simulator(kernel, noise):
     )
 
 
+@pytest.mark.parametrize("noise", [None, 0.0])
+@pytest.mark.parametrize("kernel", [None, k.Linear(), k.Linear() + k.RBF()], ids=str)
+def test_an_exact_plane_is_fitted_in_silence(kernel, noise):
+    X = sample_data(60)[0]
+    gp = fit(X, X.sum(axis=1), kernel, noise_variance=noise)
+    assert error(gp, expected=QUERIES.sum(axis=1)) < 1e-3
+
+
+@pytest.mark.parametrize("activation", ["relu", "erf"])
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_network_starts_in_the_datas_units(activation, unit):
+    X, y = sample_data(60, 2)
+    gp = fit(unit * X, y, k.NeuralNetwork(activation))
+    assert error(gp, unit * QUERIES[:, :2], truth(QUERIES[:, :2])) < 0.1
+
+
 def test_zero_noise_interpolates_noisy_data():
     X, y = sample_data(60, 1)
     assert_allclose(fit(X, y, noise_variance=0).predict_mean(X), y, atol=1e-3)
@@ -280,6 +296,7 @@ def test_the_bar_shows_only_when_wanted(capsys):
         ({"kernel": k.RBF([1, 2])}, ValueError, "2 lengthscale"),
         ({"noise_variance": np.ones(10)}, ValueError, "known_variance"),
         ({"solver": "dense"}, TypeError, "solver must be"),
+        ({"X": 1e-200 * np.arange(10)}, ValueError, "in column 0"),
         ({"y": 1e200 * np.arange(10)}, ValueError, "Rescale y"),
     ],
 )

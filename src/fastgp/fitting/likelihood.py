@@ -73,7 +73,7 @@ class MarginalLikelihood:
     @property
     def bounds(self) -> Array:
         """The least and greatest theta, (p, 2): infinite except for `Bounded` values."""
-        return self._bounds.copy()
+        return np.array(self._bounds, order="C")
 
     def __call__(self, theta: ArrayLike, y: ArrayLike | None = None) -> float:
         """The value at theta. `y` replaces the observations for this call."""
@@ -81,7 +81,7 @@ class MarginalLikelihood:
         solution = self._solve(values, y)
         if values is None or solution is None:
             return -math.inf
-        return solution.log_likelihood + (self._prior(values)[0] if self._prior else 0.0)
+        return float(solution.log_likelihood + (self._prior(values)[0] if self._prior else 0.0))
 
     def value_and_gradient(
         self, theta: ArrayLike, y: ArrayLike | None = None

@@ -15,12 +15,13 @@ from fastgp.fitting.priors import Prior
 from fastgp.fitting.scales import Scales
 from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Periodic
-from fastgp.kernels._custom import PythonLeaf
 from fastgp.kernels._stationary import Stationary
 from fastgp.means import Trend
 from fastgp.solvers._base import WORST_CONDITION
 
-FLOOR = 4 / WORST_CONDITION  # the least noise, as a share of the kernel's diagonal
+# The least noise, as a share of the kernel's diagonal. A learned one stays further from the limit,
+# where the rounding of the data themselves would start to move the fit.
+_FIXED_FLOOR, _LEARNED_FLOOR = 4 / WORST_CONDITION, 40 / WORST_CONDITION
 _REACH = math.log(1e8)  # how far the box extends from a typical value
 _VARIANCE_REACH = math.log(1e16)
 _EXACT = 1e-8  # the share of y's variance that passes for no noise
@@ -51,9 +52,11 @@ class Objective:
         self._prior = Prior(table, typical) if priors else None
         self._scales = scales
         self._learns_noise = len(typical) - 1 in table.free
+        self._share = _LEARNED_FLOOR if self._learns_noise else _FIXED_FLOOR
         self._scaled = np.append(table.scales, len(typical) - 1)
         self._profiled = (
             self._learns_noise
+            and self.problem.split.program is not None
             and data.known_variance is None
             and has_free_scale(model.kernel)
             and not table.low[self._scaled].any()
@@ -62,7 +65,7 @@ class Objective:
         self._best_scale: dict[bytes, float] = {}
 
         program = self.problem.split.program
-        self.calls_python = any(isinstance(leaf, PythonLeaf) for leaf, _ in table.owners)
+        self.calls_python = model.kernel._program(data.X.shape[1], data.names).calls_python
         if program is not None:
             self._probe = data.X[[diagonal(program, data.X).argmax()]]
         shapes = table.where(Stationary, "lengthscale", "period", "alpha").tolist()
@@ -126,22 +129,22 @@ class Objective:
 
     def model(self, theta: Array) -> Model:
         """The model at a point that has been evaluated."""
-        values = self.table.at(theta)
-        assert values is not None
+        values = self._values(theta)
         if self._learns_noise:
             values[-1] = min(math.hypot(values[-1], self._floor(values[:-1])), self.table.high[-1])
-        values[self._scaled] *= self._best_scale.get(theta.tobytes(), 1.0)
         kernel = self.table.kernel(values, self.problem.model.kernel)
         return self.problem.model._replace(kernel=kernel, noise_variance=float(values[-1]))
 
-    def interpolates(self, theta: Array) -> bool:
-        """Whether the model at a point that has been evaluated has found next to no noise."""
-        noise = (
-            math.exp(theta[-1]) * self._best_scale.get(theta.tobytes(), 1.0)
-            if self._learns_noise
-            else math.inf
-        )
-        return noise < 1e-5 * self._scales.variance
+    def noise_share(self, theta: Array) -> float:
+        """The noise, floor included, as a share of y's variance, at an evaluated point."""
+        values = self._values(theta)
+        return math.hypot(values[-1], self._floor(values[:-1])) / self._scales.variance
+
+    def _values(self, theta: Array) -> Array:
+        values = self.table.at(theta)
+        assert values is not None
+        values[self._scaled] *= self._best_scale.get(theta.tobytes(), 1.0)
+        return values
 
     def _box(self, typical: Array, shapes: list[int]) -> Box:
         """Far enough from the typical values to bind only on a runaway, and holding the start."""
@@ -153,7 +156,7 @@ class Objective:
             # A huge variance would lift the floor, and bring in noise that the user ruled out.
             allowed = max(self.problem.noise(table.values[-1]).min(), _EXACT * scales.variance)
             floor = self._floor(typical[:-1])
-            for index in table.scales:
+            for index in table.scales.tolist():
                 if self._floor_slope(typical[:-1], index, floor) > 0:
                     above[index] = max(math.log(allowed / floor), 5.0)
         for index in table.where(Periodic, "period"):  # which must move by parts of a cycle
@@ -174,6 +177,6 @@ class Objective:
 
     def _floor(self, values: Array) -> float:
         program = self.problem.split.program
-        if program is None:
-            return FLOOR**2 * self._scales.variance
-        return FLOOR * diagonal(program.with_values(values), self._probe).item()
+        if program is None:  # weight space has no limit on its condition
+            return self._share**2 * self._scales.variance
+        return self._share * diagonal(program.with_values(values), self._probe).item()

@@ -6,13 +6,16 @@ start from the curvature that a like problem has revealed.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg.blas import dger
 from scipy.linalg.lapack import dposv
 
 from fastgp._checks import Array
+
+Mask: TypeAlias = NDArray[np.bool_]
 
 MOST_STEPS = 1000
 _MOST_RETREATS = 10  # along one direction
@@ -79,7 +82,7 @@ def climb(
     return Summit(theta, value, gradient, curvature, remaining)
 
 
-def _direction(curvature: Array, gradient: Array, at_low: Array, at_high: Array) -> Array:
+def _direction(curvature: Array, gradient: Array, at_low: Mask, at_high: Mask) -> Array:
     """Newton's step, in the variables that it would not push out of the box."""
     direction: Array
     if not np.count_nonzero(at_low | at_high):

@@ -42,7 +42,7 @@ class Parameters:
         self.scales = np.flatnonzero(scales)  # the free variances that the kernel is linear in
         limits = np.array([self.values, self.low, self.high]).take(self.free, axis=1)
         with np.errstate(divide="ignore"):
-            self.logs = np.log(limits)  # of the free values, then their lows, then their highs
+            self.logs: Array = np.log(limits)  # of the free values, their lows and their highs
         self._limits = np.column_stack([self.free, *self.logs, *limits])
 
     def at(self, theta: Array) -> Array | None:

@@ -31,6 +31,12 @@ class Scales:
         spread = np.sqrt(np.square((data.X - data.X[0]) / size).mean(axis=0))
         self.varies = spread > _ROUNDING
         self.spread = size * np.where(self.varies, ((data.X - self.centre) / size).std(axis=0), 1)
+        if (extreme := self.varies & (np.abs(np.log(self.spread)) > np.log(_LARGEST))).any():
+            column = int(extreme.argmax())
+            raise ValueError(
+                f"X varies by about {self.spread[column]:.1g} in column {column}, and float64 "
+                "cannot hold the squares that a fit would take. Rescale it."
+            )
 
         bare = Problem(data, Model(_NO_KERNEL, 1.0, mean, None))
         flat = len(bare.trend.terms)

@@ -118,8 +118,8 @@ class Search:
         first = self._at(objective, next(starts))
         best = self._climb(objective, first, _ROUGH)
         owed = 1 + objective.starts_elsewhere if asked is None else asked
-        if asked is None and objective.interpolates(best.theta):
-            owed -= 1  # it is already what the wiggly start would look for
+        if asked is None and best.value > -math.inf and objective.noise_share(best.theta) < 1e-5:
+            owed -= int(objective.noise.any())  # the wiggly start would look for just this
         for index, start in enumerate(
             islice(starts, (6 if few else 2) if asked is None else asked)
         ):
@@ -138,7 +138,7 @@ class Search:
         if best.value == -math.inf:
             raise ValueError(
                 "kernel does not give a positive definite matrix on X at any starting point. If it "
-                "is a Custom kernel, check that it is a valid covariance; if it overflows, rescale X."
+                "is Custom, check that it is a valid covariance; if it overflows, rescale X."
             )
         found = Candidate(objective, best)
         return self._smoothest(found) if smoothness else found
@@ -224,7 +224,8 @@ class Search:
         theta, box = summit.theta, objective.box
         slope = summit.gradient * box.steps
         held = np.where(slope > 0, theta >= box.high, theta <= box.low)
-        steep = np.abs(slope) > 1
+        # On data that the model reproduces exactly, the likelihood has no top, and needs none.
+        steep = (np.abs(slope) > 1) & (objective.noise_share(theta) > 1e-13)
         harmless = np.where(slope > 0, objective.lengthscales, objective.noise) > 0
         escaping = held & steep & ~harmless & (np.abs(theta - objective.typical) > 15)
         if escaping.any():
@@ -255,7 +256,8 @@ def _tamed(objective: Objective, theta: Array) -> Array:
     excess = max(offset[lengthscales > 0].min(), 0.0)
     variance = offset[lengthscales + objective.noise == 0].item()
     lift = max(variance - offset.dot(objective.noise) + math.log(1e-5), 0.0)
-    return theta - excess * lengthscales + lift * objective.noise
+    start: Array = theta - excess * lengthscales + lift * objective.noise
+    return start
 
 
 def _heads_for(summit: Summit, theta: Array, value: float, gradient: Array) -> bool:

@@ -13,6 +13,7 @@ from fastgp.kernels import (
     Constant,
     Kernel,
     Linear,
+    NeuralNetwork,
     Periodic,
     Polynomial,
     Product,
@@ -22,7 +23,7 @@ from fastgp.kernels import (
 from fastgp.kernels._base import Leaf
 from fastgp.kernels._stationary import Stationary
 
-NOISE_SHARE = 0.1  # of y's variance, at the start
+_NOISE_SHARE = 0.1  # of y's variance, at the start
 _COPY_RATIO = 12.0  # between the lengthscales of like terms, which would otherwise move as one
 
 
@@ -38,7 +39,7 @@ def completed(kernel: Kernel, scales: Scales, anew: bool = False) -> Kernel:
 
 def completed_noise(noise: Hyperparameter, scales: Scales, anew: bool = False) -> Hyperparameter:
     """The same for the noise variance."""
-    return _set(noise, NOISE_SHARE * scales.variance, anew)
+    return _set(noise, _NOISE_SHARE * scales.variance, anew)
 
 
 def typical_values(kernel: Kernel, noise: Hyperparameter, scales: Scales) -> Array:
@@ -96,6 +97,13 @@ def _shaped(
             copies[active] = (copies[active] + (not envelope)) % 4
     elif isinstance(leaf, Polynomial):
         values["offset"] = float(np.square(scales.sample[:, active]).sum(axis=1).mean()) or 1.0
+    elif isinstance(leaf, NeuralNetwork):
+        square = float(np.square(scales.sample[:, active]).mean()) or 1.0
+        # relu has no scale of its own. Other activations bend where their input is about 1.
+        weight = 2.0 if leaf.activation == "relu" else 2.0 * square ** (-1 / leaf.depth)
+        bias = weight * square  # which puts the units' bends among the data
+        values["weight_variance"] = weight
+        values["bias_variance"] = bias if leaf.activation == "relu" else min(bias, 1.0)
     return leaf._replace(**{name: _set(given[name], x, anew) for name, x in values.items()})
 
 
@@ -129,7 +137,10 @@ def _levelled(kernel: Kernel, target: float, scales: Scales, anew: bool, additiv
     elif additive and isinstance(kernel, Linear) and scales.has_intercept:
         points = points - scales.centre  # only the slope is left for it to explain
     if not isinstance(kernel, Stationary):
-        target /= _level(kernel._replace(variance=None), points, scales)
+        level = _level(kernel._replace(variance=None), points, scales)
+        if additive and isinstance(kernel, NeuralNetwork) and scales.has_intercept:
+            level = max(level - kernel.bias_variance, 1e-10 * level)  # less the output's bias
+        target /= level
     return kernel._replace(variance=_set(given, target, anew))
 
 

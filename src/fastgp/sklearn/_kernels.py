@@ -1,7 +1,7 @@
 """scikit-learn's kernels as fastgp's, and learned values back into them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
 from fastgp import kernels as ours
+from fastgp._checks import Array
 from fastgp.constraints import Bounded, Fixed, Given
 
 # For each leaf in order: where, in scikit-learn's kernel, each of its arguments came from.
@@ -66,7 +67,7 @@ class Translation:
     def _leaf(self, kernel: Any) -> tuple[ours.Kernel, dict[str, str]]:
         """The counterpart, and scikit-learn's name for each of its arguments."""
         kind, length = type(kernel), {"lengthscale": "length_scale"}
-        counterpart: type[ours.Kernel]
+        counterpart: Callable[..., ours.Kernel]
         if kind is theirs.ConstantKernel:
             return ours.Constant(_given(kernel, "constant_value")), {"variance": "constant_value"}
         if kind is theirs.DotProduct:
@@ -97,8 +98,8 @@ class Translation:
             _refuse(kernel, "It is the noise, so there can be one, added to the whole kernel.")
         else:
             _refuse(kernel, "Use one from fastgp.kernels, or wrap its function in Custom.")
-        arguments = {name: _given(kernel, source) for name, source in names.items()}
-        return counterpart(**arguments, variance=_UNIT), names  # type: ignore[call-arg]
+        arguments: dict[str, Any] = {name: _given(kernel, own) for name, own in names.items()}
+        return counterpart(**arguments, variance=_UNIT), names
 
 
 def _terms(kernel: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -111,7 +112,7 @@ def _terms(kernel: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 def _given(kernel: Any, name: str, power: int = 1) -> Given:
     """A hyperparameter to this power, with its constraint."""
-    value = np.squeeze(np.asarray(getattr(kernel, name), dtype=float)) ** power
+    value: Array = np.squeeze(np.asarray(getattr(kernel, name), dtype=float)) ** power
     bounds = getattr(kernel, name + "_bounds")
     if isinstance(bounds, str):
         return Fixed(value)
