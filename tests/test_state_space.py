@@ -255,7 +255,7 @@ def test_too_long_a_series_is_refused_at_once(monkeypatch):
 
 
 def test_ctrl_c_stops_the_filter():
-    x = np.arange(3e5)
+    x = np.arange(6e4)
     likelihood = MarginalLikelihood(
         x, x, sum([k.Matern52()] * 10), noise_variance=1, solver=StateSpace()
     )
