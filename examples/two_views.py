@@ -41,7 +41,7 @@ def milliseconds(view, n, p):
 
 
 views = {"Weight space": weight_space, "Function space": function_space}
-grid, sizes = np.linspace(0, 1, 200), [10, 30, 100, 300, 1000]
+grid, sizes = np.linspace(0, 1, 200), [8, 25, 75, 200, 600]
 np.testing.assert_allclose(*(v(*data(12), 10).predict(grid) for v in views.values()), atol=1e-9)
 
 figure, (fits, (by_n, by_p)) = plt.subplots(2, 2, figsize=(9, 6), layout="constrained")

@@ -155,6 +155,13 @@ def test_fit_learns_a_network_that_saves_and_pickles(name, tmp_path):
         assert_allclose(copy.predict(X), gp.predict(X), atol=1e-9)
 
 
+@pytest.mark.parametrize(("name", "depth"), [("relu", 1), ("relu", 3), ("erf", 1)])
+def test_fit_gives_the_same_predictions_in_other_units(name, depth):
+    (X, y), units = sample_data(50, 2), (1, 1e-5, 1e3)
+    means = [fastgp.fit(s * X, y, NeuralNetwork(name, depth)).predict_mean(s * X) for s in units]
+    assert_allclose(means[1:], [means[0]] * 2, atol=0.01)
+
+
 def test_arguments_read_back():
     kernel = pickle.loads(pickle.dumps(NeuralNetwork(np.tanh, 2)))
     assert (kernel.activation, kernel.depth) == (np.tanh, 2)

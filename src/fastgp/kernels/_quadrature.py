@@ -34,7 +34,8 @@ class _Expansion(NamedTuple):
 
     coefficients: Array  # (terms, m)
     energy: Array  # (m,), E[T²]
-    tails: Array  # (terms + 1, m), the share of the energy's root that lies in terms n and up
+    beyond: Array  # (m,), the share of the energy's root that the terms leave out
+    tails: Array  # (terms,), the most of that share, over the points, in terms n and up
 
 
 class Quadrature:
@@ -44,8 +45,8 @@ class Quadrature:
         self._activation = activation
         self._breaks = cache(self._find_breaks)
         self._blurred = lru_cache(256)(self._tabulate)
-        # A matrix comes tile by tile, and its tiles share their columns.
-        self._remembered = lru_cache(16)(lambda key: self._expand(np.frombuffer(key)))
+        # A matrix comes tile by tile, and its tiles share their points.
+        self._small, self._large = lru_cache(32)(self._expand), lru_cache(6)(self._expand)
 
     def squares(self, variances: Array) -> Array:
         """E[T(u)²], (m,), at these variances, (m,)."""
@@ -59,23 +60,25 @@ class Quadrature:
         rho = np.where(np.abs(rho) > 1 - 2e-15, np.sign(rho), rho)
 
         # By Cauchy-Schwarz, the terms from n on add at most |ρ|ⁿ times the two tails.
-        worst = rows.tails.max(axis=1) * columns.tails.max(axis=1)
-        terms = int(np.count_nonzero(worst[:-1] > _TOLERANCE / 1000))
+        terms = int(np.count_nonzero(rows.tails * columns.tails > _TOLERANCE / 1000))
         result = np.zeros(c.shape)
         for n in reversed(range(terms)):
             result *= rho
             result += rows.coefficients[n, :, None] * columns.coefficients[n]
 
-        error = np.abs(rho) ** _TERMS * np.outer(rows.tails[-1], columns.tails[-1])
+        error = np.abs(rho) ** _TERMS * np.outer(rows.beyond, columns.beyond)
         i, j = np.nonzero(error > _TOLERANCE)
         result[i, j] = self._integrate(np.sqrt(a[i]), np.sqrt(b[j]), rho[i, j])
         return result
 
     def _expansion(self, variances: Array) -> _Expansion:
-        is_large = len(variances) > 128
-        return self._remembered(variances.tobytes()) if is_large else self._expand(variances)
+        distinct, index = np.unique(variances, return_inverse=True)
+        found = (self._small if len(distinct) <= 128 else self._large)(distinct.tobytes())
+        coefficients = found.coefficients.take(index, axis=1)
+        return _Expansion(coefficients, found.energy[index], found.beyond[index], found.tails)
 
-    def _expand(self, variances: Array) -> _Expansion:
+    def _expand(self, packed_variances: bytes) -> _Expansion:
+        variances = np.frombuffer(packed_variances)
         panels, width = len(_FINE) - 1, _FINE[1] - _FINE[0]
         moments, energy = np.zeros((len(variances), panels, _ORDER)), np.empty(len(variances))
         octaves = _octave(np.sqrt(variances))
@@ -96,7 +99,7 @@ class Quadrature:
         beyond = np.where(energy > 0, 1 - shares.sum(axis=0), 0.0)
         beyond[beyond < _TOLERANCE / 10] = 0.0  # the rule's own error
         tails = np.sqrt(np.cumsum(np.vstack((beyond, shares[::-1])), axis=0)[::-1])
-        return _Expansion(coefficients, energy, tails)
+        return _Expansion(coefficients, energy, tails[-1].copy(), tails[:-1].max(axis=1))
 
     def _integrate(self, first: Array, second: Array, rho: Array) -> Array:
         """For (m,) pairs with these deviations, as u = first · z and v = slope · z + blur · z'."""
