@@ -1,6 +1,6 @@
-"""Times the inducing solver on kin40k: beside GPyTorch, and at ten times the size.
+"""Times the inducing solver on kin40k: beside GPyTorch, at ten times the size, and in a fit.
 
-Usage: python bench/inducing.py FOLDER [race] [growth]
+Usage: python bench/inducing.py FOLDER [race] [growth] [fit]
 
 FOLDER holds kin40k.csv.gz (a header, then rows that end in the target) and kin40k.test_rows.txt.
 `race` needs GPyTorch.
@@ -14,7 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from datasets import hold_out
 
+import fastgp
 from fastgp import MarginalLikelihood, kernels
 from fastgp.solvers import Inducing
 
@@ -22,11 +24,10 @@ LENGTHSCALE, NOISE = 2.0, 0.05
 
 
 def kin40k(folder):
-    """The training rows of the first split."""
+    """The first split's training inputs and targets, and its test inputs and targets."""
     table = np.loadtxt(folder / "kin40k.csv.gz", delimiter=",", skiprows=1)
     test = np.array((folder / "kin40k.test_rows.txt").read_text().splitlines()[0].split(), int)
-    table = np.delete(table, test, axis=0)
-    return table[:, :-1], table[:, -1]
+    return hold_out(table[:, :-1], table[:, -1], test)
 
 
 def with_fastgp(X, y, points):
@@ -97,13 +98,13 @@ def report(library, X, y, count, repeats=2):
     return seconds
 
 
-def race(X, y):
+def race(X, y, *_):
     for count in (128, 1024):
         ours, theirs = (report(library, X, y, count) for library in (with_fastgp, with_gpytorch))
         print(f"lead {theirs / ours:.1f}")
 
 
-def growth(X, y):
+def growth(X, y, *_):
     report(with_fastgp, X, y, 51, repeats=5)
     report(with_fastgp, X, y, 512)
     rng = np.random.default_rng(0)
@@ -111,11 +112,24 @@ def growth(X, y):
     report(with_fastgp, larger, np.tile(y, 10), 512, repeats=1)
 
 
+def fit(X, y, X_test, y_test):
+    start = time.perf_counter()
+    gp = fastgp.fit(X, y, solver=Inducing(1024))
+    seconds = time.perf_counter() - start
+    prediction = gp.predict(X_test, include_noise=True)
+    low, high = prediction.interval(0.95)
+    print(
+        f"{gp}\n{seconds:.0f} s, {peak_megabytes():.0f} MB, "
+        f"test RMSE {np.sqrt(np.mean((prediction.mean - y_test) ** 2)):.3f}, "
+        f"95% coverage {np.mean((low < y_test) & (y_test < high)):.3f}"
+    )
+
+
 if __name__ == "__main__":
-    jobs = {"race": race, "growth": growth}
+    jobs = {"race": race, "growth": growth, "fit": fit}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("jobs", nargs="*", default=list(jobs), help="race, growth, or both")
+    parser.add_argument("jobs", nargs="*", default=list(jobs), help="race, growth, fit")
     arguments = parser.parse_args()
     data = kin40k(arguments.folder)
     for job in arguments.jobs:

@@ -304,3 +304,26 @@ def test_bad_arguments(arguments, kind, message):
     X, y = sample_data(10)
     with pytest.raises(kind, match=message):
         fit(**{"X": X, "y": y} | arguments)
+
+
+def test_inducing_points_move_unless_they_were_given():
+    X, y = sample_data(400, 2)
+    y += np.exp(-30 * np.square(X - 0.3).sum(axis=1))
+    gp = fit(X, y, k.RBF(), solver=solvers.Inducing(9))
+    settings = {"noise_variance": gp.noise_variance, "mean": gp.mean}
+    rows = fastgp.condition(X, y, gp.kernel, solver=solvers.Inducing(9), **settings).solver
+    still = fit(X, y, k.RBF(), solver=rows)
+    assert still.solver == rows
+    assert gp.log_marginal_likelihood > still.log_marginal_likelihood + 5
+    again = fastgp.condition(X, y, gp.kernel, solver=gp.solver, **settings)
+    assert again.log_marginal_likelihood == gp.log_marginal_likelihood
+    # Rounding steers the points apart, so other units give a model as good, not the same one.
+    scaled = fit(1e6 * X + 1.7e9, 1e-3 * y, k.RBF(), solver=solvers.Inducing(9))
+    assert_allclose(1e3 * scaled.predict_mean(1e6 * X + 1.7e9), gp.predict_mean(X), atol=0.05)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=name)
+def test_every_kernel_fits_through_inducing_points(kernel):
+    X, y = sample_data(80)
+    gp = fit(X, y, kernel + k.RBF(), solver=solvers.Inducing(25), restarts=0)
+    assert error(gp) < 0.15

@@ -17,11 +17,13 @@ from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Periodic
 from fastgp.kernels._stationary import Stationary
 from fastgp.means import Trend
+from fastgp.solvers import Inducing
 from fastgp.solvers._base import WORST_CONDITION
 
 # The least noise, as a share of the kernel's diagonal. A learned one stays further from the limit,
 # where the rounding of the data themselves would start to move the fit.
 _FIXED_FLOOR, _LEARNED_FLOOR = 4 / WORST_CONDITION, 40 / WORST_CONDITION
+_INDUCING_FLOOR = 100 / WORST_CONDITION  # below it, rounding swamps that bound's gradient
 _REACH = math.log(1e8)  # how far the box extends from a typical value
 _VARIANCE_REACH = math.log(1e16)
 _EXACT = 1e-8  # the share of y's variance that passes for no noise
@@ -50,9 +52,11 @@ class Objective:
         self.problem = Problem(data, model, gradients=True)
         self.table = table = Parameters(model.kernel, noise)
         self._prior = Prior(table, typical) if priors else None
-        self._scales = scales
+        self.scales = scales
         self._learns_noise = len(typical) - 1 in table.free
         self._share = _LEARNED_FLOOR if self._learns_noise else _FIXED_FLOOR
+        if isinstance(model.solver, Inducing):
+            self._share = _INDUCING_FLOOR
         self._scaled = np.append(table.scales, len(typical) - 1)
         self._profiled = (
             self._learns_noise
@@ -138,7 +142,7 @@ class Objective:
     def noise_share(self, theta: Array) -> float:
         """The noise, floor included, as a share of y's variance, at an evaluated point."""
         values = self._values(theta)
-        return math.hypot(values[-1], self._floor(values[:-1])) / self._scales.variance
+        return math.hypot(values[-1], self._floor(values[:-1])) / self.scales.variance
 
     def _values(self, theta: Array) -> Array:
         values = self.table.at(theta)
@@ -148,7 +152,7 @@ class Objective:
 
     def _box(self, typical: Array, shapes: list[int]) -> Box:
         """Far enough from the typical values to bind only on a runaway, and holding the start."""
-        table, scales = self.table, self._scales
+        table, scales = self.table, self.scales
         below, steps = np.full(len(typical), _VARIANCE_REACH), np.ones(len(typical))
         below[shapes] = _REACH
         above = below.copy()
@@ -178,5 +182,5 @@ class Objective:
     def _floor(self, values: Array) -> float:
         program = self.problem.split.program
         if program is None:  # weight space has no limit on its condition
-            return self._share**2 * self._scales.variance
+            return self._share**2 * self.scales.variance
         return self._share * diagonal(program.with_values(values), self._probe).item()

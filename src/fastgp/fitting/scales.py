@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastgp._checks import Array
 from fastgp._columns import positions
@@ -66,6 +67,18 @@ class Scales:
     def active(self, leaf: Leaf) -> list[int]:
         """The features that a kernel acts on."""
         return list(positions(leaf.active_dims, len(self.spread), self.names))
+
+    def representatives(self, size: int) -> NDArray[np.intp]:
+        """About `size` rows: half spread out, and half in clumps that show the fine scale."""
+        rng, clumps = np.random.default_rng(0), 5
+        chosen = [rng.choice(len(self.X), size // 2, replace=False)]
+        standard = (self.X - self.centre) / self.spread
+        for anchor in chosen[0][:clumps]:
+            # The random stretch breaks a grid's ties, which rounding would otherwise decide.
+            distance = np.square(standard - standard[anchor]).sum(axis=1)
+            distance = (distance + 1e-9) * rng.uniform(1, 1.01, len(distance))
+            chosen.append(np.argpartition(distance, size // (2 * clumps))[: size // (2 * clumps)])
+        return np.unique(np.concatenate(chosen))
 
     def periods(self, features: Sequence[int]) -> list[float]:
         """The likeliest periods along any of these features, the strongest first."""

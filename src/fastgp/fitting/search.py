@@ -16,9 +16,10 @@ from fastgp._checks import Array
 from fastgp._data import Data
 from fastgp._warnings import ConvergenceWarning
 from fastgp.constraints import Hyperparameter, value_of, with_value
+from fastgp.fitting.diagnosis import failure
+from fastgp.fitting.inducing import may_move, moved
 from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimiser import Summit, climb
-from fastgp.fitting.parameters import Indices
 from fastgp.fitting.progress import Progress
 from fastgp.fitting.scales import Scales
 from fastgp.fitting.starts import completed, completed_noise, typical_values
@@ -52,7 +53,7 @@ class Options(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A summit, and the objective that it belongs to."""
+    """An evaluated point, and the objective that it belongs to."""
 
     objective: Objective
     summit: Summit
@@ -99,16 +100,22 @@ class Search:
             held = model._replace(solver=solver) if linear else model  # whatever the profile
             objective, summit = self._explore(data, held, allowance, choose_smoothness)
             tolerance = _FINE if choose_smoothness and self._options.priors else _FINEST
-            summit = self._climb(objective, summit, tolerance)
         else:
             size = allowance * _MANY_ROWS // 2
             part, mean = self._subset(data, size), Trend(0) if type(model.mean) is Trend else 0.0
             small = model._replace(mean=mean, solver=solver if linear else None)
             pilot, summit = self._explore(part, small, allowance, choose_smoothness)
-            objective, summit = self._finish(data, model, pilot, summit, rows / size)
-        if reason := self._failure(objective, summit):
+            objective, summit = self._on_all(data, model, pilot, summit, rows / size)
+            tolerance = 1e-6 * rows
+        if may_move(model.solver, objective):
+            objective, summit = self._with_points_moved(data, objective, summit)
+            tolerance *= 100  # the points have not converged either
+        summit = self._climb(objective, summit, tolerance)
+        if reason := failure(objective, summit, tolerance, self._options.restarts != 0):
             warnings.warn(f"The fit did not converge: {reason}", ConvergenceWarning, stacklevel=4)
-        return objective.model(summit.theta)._replace(solver=model.solver)
+        # Inducing points belong to the optimum. Neighbours are better chosen afresh, at its scales.
+        solver = objective.problem.solver if isinstance(model.solver, Inducing) else model.solver
+        return objective.model(summit.theta)._replace(solver=solver)
 
     def _explore(self, data: Data, model: Model, allowance: int, smoothness: bool) -> Candidate:
         """The highest summit from several starts. More are tried while the results disagree."""
@@ -120,14 +127,12 @@ class Search:
         owed = 1 + objective.starts_elsewhere if asked is None else asked
         if asked is None and best.value > -math.inf and objective.noise_share(best.theta) < 1e-5:
             owed -= int(objective.noise.any())  # the wiggly start would look for just this
-        for index, start in enumerate(
-            islice(starts, (6 if few else 2) if asked is None else asked)
-        ):
+        most = (6 if few else 2) if asked is None else asked
+        for index, start in enumerate(islice(starts, most)):
             if index >= owed:
                 break
-            summit = self._climb(
-                objective, self._at(objective, start), _ROUGH, best.value + _SAME, best
-            )
+            foot = self._at(objective, start)
+            summit = self._climb(objective, foot, _ROUGH, best.value + _SAME, known=best)
             gap = best.value - summit.value
             # A second summit of like height shows that there may be more.
             rivals = _SAME < gap < 0.1 * (best.value - first.value) and summit.remaining < 1
@@ -165,23 +170,34 @@ class Search:
                 break
         return best
 
-    def _finish(
+    def _on_all(
         self, data: Data, model: Model, pilot: Objective, summit: Summit, ratio: float
     ) -> Candidate:
-        """The one ascent on all of many rows, from the summit of a subset `ratio` times smaller."""
-        found = pilot.model(summit.theta)
+        """Where to start on all of many rows, from the summit of a subset `ratio` times smaller."""
         # An approximate solver freezes its neighbours or points at these better lengthscales.
-        noise = with_value(self._noise, found.noise_variance)
-        objective = self._objective(data, model._replace(kernel=found.kernel), noise)
+        objective = self._resumed(data, model, pilot.model(summit.theta))
         starts = [objective.start]
-        if pilot.starts_elsewhere:  # the user may know what a subset cannot show
-            starts.append(pilot.start)
+        if pilot.starts_elsewhere or pilot.noise_share(summit.theta) < 1e-13:
+            starts.append(pilot.start)  # the user may know more, or the subset show nothing
+        if isinstance(model.solver, Inducing):  # what few points miss is noise, unlike on a subset
+            starts.append(objective.typical)
         curvature = math.sqrt(ratio) * summit.curvature
-        first = max((self._at(objective, x, curvature) for x in starts), key=lambda x: x.value)
-        return Candidate(objective, self._climb(objective, first, 1e-6 * len(data.X)))
+        feet = [self._at(objective, start, curvature) for start in starts]
+        return Candidate(objective, max(feet, key=lambda foot: foot.value))
+
+    def _with_points_moved(self, data: Data, objective: Objective, summit: Summit) -> Candidate:
+        model = objective.problem.model
+        found = moved(objective, summit, partial(self._evaluate, objective))
+        objective = self._resumed(data, model._replace(solver=found.solver), found)
+        return Candidate(objective, self._at(objective, objective.start, summit.curvature))
+
+    def _resumed(self, data: Data, model: Model, found: Model) -> Objective:
+        """The model's objective, starting from the hyperparameters found."""
+        noise = with_value(self._noise, found.noise_variance)
+        return self._objective(data, model._replace(kernel=found.kernel), noise)
 
     def _subset(self, data: Data, size: int) -> Data:
-        rows, known = _representatives(self._scales, size), data.known_variance
+        rows, known = self._scales.representatives(size), data.known_variance
         y = self._scales.residuals[0, rows]
         return Data(data.X[rows], data.names, y, None if known is None else known[rows])
 
@@ -219,36 +235,6 @@ class Search:
         self._options.progress.advance(result[0])
         return result
 
-    def _failure(self, objective: Objective, summit: Summit) -> str | None:
-        """Why the result cannot be trusted, if it cannot."""
-        theta, box = summit.theta, objective.box
-        slope = summit.gradient * box.steps
-        held = np.where(slope > 0, theta >= box.high, theta <= box.low)
-        # On data that the model reproduces exactly, the likelihood has no top, and needs none.
-        steep = (np.abs(slope) > 1) & (objective.noise_share(theta) > 1e-13)
-        harmless = np.where(slope > 0, objective.lengthscales, objective.noise) > 0
-        escaping = held & steep & ~harmless & (np.abs(theta - objective.typical) > 15)
-        if escaping.any():
-            return (
-                f"{objective.names[escaping.argmax()]} ran to the limit of the search, many orders "
-                "of magnitude from the data's scale. The kernel or the mean may not suit the data."
-            )
-        if summit.remaining > 1 and (steep & ~held).any():
-            return (
-                f"the likelihood was still rising along "
-                f"{objective.names[np.abs(slope * ~held).argmax()]} when the search stalled. A "
-                "Custom kernel must be smooth in its parameters, and valid at all their values "
-                "unless they are Bounded. Otherwise, try other starting values or more restarts."
-            )
-        if self._options.restarts == 0 and objective.starts_elsewhere:
-            gap = objective(np.clip(objective.typical, box.low, box.high))[0] - summit.value
-            if gap > 2:
-                return (
-                    f"from the starting values given it ended {gap:.3g} nats below a plain guess "
-                    "from the data's scales. Omit those values, or allow restarts."
-                )
-        return None
-
 
 def _tamed(objective: Objective, theta: Array) -> Array:
     """A start for the RBF. A Matern imitates it with far longer lengthscales and far less noise."""
@@ -279,16 +265,3 @@ def _starts(objective: Objective, rows: int, scales: Scales) -> Iterator[Array]:
         common, level = rng.uniform(spacing, 1), rng.uniform(-8, 1)
         scatter = rng.standard_normal(len(noise)) * objective.box.steps
         yield objective.typical + scatter + common * lengthscales + level * noise
-
-
-def _representatives(scales: Scales, size: int) -> Indices:
-    """About `size` rows: half spread over the data, and half in clumps that show the fine scale."""
-    rng, clumps = np.random.default_rng(0), 5
-    chosen = [rng.choice(len(scales.X), size // 2, replace=False)]
-    standard = (scales.X - scales.centre) / scales.spread
-    for anchor in chosen[0][:clumps]:
-        # The random stretch breaks a grid's ties, which rounding would otherwise decide.
-        distance = np.square(standard - standard[anchor]).sum(axis=1)
-        distance = (distance + 1e-9) * rng.uniform(1, 1.01, len(distance))
-        chosen.append(np.argpartition(distance, size // (2 * clumps))[: size // (2 * clumps)])
-    return np.unique(np.concatenate(chosen))

@@ -101,6 +101,11 @@ class Inducing(Solver):
         return partial(factorise_collapsed, X, self.points)
 
 
+def movable(X: Array, points: Array, by_points: Array) -> Factoriser:
+    """Reads `points`, (m, d), afresh at each call. Gradients by them go to `by_points`."""
+    return partial(factorise_collapsed, X, points, by_points=by_points)
+
+
 def _require_room(count: int, gradients: bool) -> None:
     squares = (7 if gradients else 4) + serial_blas.allowed() / 2  # each thread sums a triangle
     require_memory(
