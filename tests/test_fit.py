@@ -221,6 +221,13 @@ def test_an_omitted_period_is_found(rng):
     assert error(gp, t + 1e5, record(t + 1e5)) < 0.1
 
 
+def test_periods_that_the_highest_peak_misses(rng):
+    t = rng.uniform(0, 10, 120)
+    gp = fit(t, np.sin(4 * np.pi * t) + 0.5 * np.sin(2 * np.pi * t), k.Periodic())
+    assert_allclose(gp.kernel.period, 1, rtol=1e-3)
+    assert error(fit(*sample_data(60), k.Periodic())) < 0.15
+
+
 def test_a_linear_term_on_timestamps(rng):
     i = np.arange(60.0)
     y = 0.5 * i + np.sin(i / 2) + 0.05 * rng.standard_normal(60)

@@ -1,7 +1,5 @@
 """The sizes of things in the data, from which starting points, priors and search boxes come."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +23,7 @@ class Scales:
 
     def __init__(self, data: Data, mean: Mean, kernel: Kernel) -> None:
         self.X, self.names = data.X, data.names
+        self._periods: dict[tuple[int, ...], list[float]] = {}
         self.sample = data.X[:: -(-len(data.X) // _SAMPLE)].copy()
         size = np.abs(data.X).max(axis=0)
         size[size == 0] = 1.0
@@ -80,15 +79,19 @@ class Scales:
             chosen.append(np.argpartition(distance, size // (2 * clumps))[: size // (2 * clumps)])
         return np.unique(np.concatenate(chosen))
 
-    def periods(self, features: Sequence[int]) -> list[float]:
-        """The likeliest periods along any of these features, the strongest first."""
-        peaks = [
-            peak
-            for feature in features
-            if self.varies[feature]
-            for peak in _spectral_peaks(self.X[:, feature], self.residuals[0])
-        ]
-        return [period for _, period in sorted(peaks, reverse=True)] or [self.spread[features[0]]]
+    def periods(self, features: tuple[int, ...]) -> list[float]:
+        """Guesses at a period along these features.
+
+        They are the periodogram's two highest peaks, twice the highest in case it is a harmonic,
+        and one longer than the data, which the periodogram cannot show.
+        """
+        if features not in self._periods:
+            varying = [feature for feature in features if self.varies[feature]]
+            peaks = [p for f in varying for p in _spectral_peaks(self.X[:, f], self.residuals[0])]
+            found = [period for _, period in sorted(peaks, reverse=True)[:2]]
+            longer = 8 * float(self.spread[varying or list(features)].max())
+            self._periods[features] = [*found, *(2 * period for period in found[:1]), longer]
+        return self._periods[features]
 
 
 def _spectral_peaks(x: Array, y: Array) -> list[tuple[float, float]]:
@@ -106,5 +109,5 @@ def _spectral_peaks(x: Array, y: Array) -> list[tuple[float, float]]:
     power = np.abs(np.fft.rfft(binned, padding * bins)[: int(padding * cycles) + 2]) ** 2
     inner = power[1:-1]
     peaks = 1 + np.flatnonzero((inner > power[:-2]) & (inner >= power[2:]))
-    peaks = peaks[np.argsort(-power[peaks], kind="stable")[:4]]
+    peaks = peaks[np.argsort(-power[peaks], kind="stable")[:2]]
     return [(float(power[peak]), span * padding / peak) for peak in peaks.tolist()]

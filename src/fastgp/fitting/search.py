@@ -22,7 +22,7 @@ from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimiser import Summit, climb
 from fastgp.fitting.progress import Progress
 from fastgp.fitting.scales import Scales
-from fastgp.fitting.starts import completed, completed_noise, typical_values
+from fastgp.fitting.starts import completed, completed_noise, other_periods, typical_values
 from fastgp.inference import Model, Problem
 from fastgp.kernels import RBF, Kernel, Matern12, Matern32, Matern52
 from fastgp.kernels._stationary import Stationary
@@ -77,7 +77,8 @@ def learn(
     typical = np.append(start._values(), model.noise_variance)
     if kernel is not None or noise is not None:
         typical = typical_values(start, start_noise, scales)
-    search = Search(scales, typical, start_noise, options)
+    guesses = [np.append(values, model.noise_variance) for values in other_periods(given, scales)]
+    search = Search(scales, typical, guesses, start_noise, options)
     return search.run(data, model, choose_smoothness=kernel is None)
 
 
@@ -85,9 +86,15 @@ class Search:
     """One output's search."""
 
     def __init__(
-        self, scales: Scales, typical: Array, noise: Hyperparameter, options: Options
+        self,
+        scales: Scales,
+        typical: Array,
+        guesses: list[Array],
+        noise: Hyperparameter,
+        options: Options,
     ) -> None:
-        self._scales, self._typical, self._noise, self._options = scales, typical, noise, options
+        self._scales, self._noise, self._options = scales, noise, options
+        self._typical, self._guesses = typical, guesses  # each of every value, the noise last
 
     def run(self, data: Data, model: Model, choose_smoothness: bool) -> Model:
         """Explores, on a subset of the rows if they are many, and then finishes on them all."""
@@ -121,13 +128,13 @@ class Search:
         """The highest summit from several starts. More are tried while the results disagree."""
         objective, asked = self._objective(data, model), self._options.restarts
         few = len(data.X) <= allowance * _FEW_ROWS and not objective.calls_python
-        starts = _starts(objective, len(data.X), self._scales)
+        starts = _starts(objective, self._guesses)
         first = self._at(objective, next(starts))
         best = self._climb(objective, first, _ROUGH)
-        owed = 1 + objective.starts_elsewhere if asked is None else asked
+        owed = 1 + objective.starts_elsewhere + len(self._guesses) if asked is None else asked
         if asked is None and best.value > -math.inf and objective.noise_share(best.theta) < 1e-5:
             owed -= int(objective.noise.any())  # the wiggly start would look for just this
-        most = (6 if few else 2) if asked is None else asked
+        most = (6 if few else 2) + len(self._guesses) if asked is None else asked
         for index, start in enumerate(islice(starts, most)):
             if index >= owed:
                 break
@@ -252,13 +259,15 @@ def _heads_for(summit: Summit, theta: Array, value: float, gradient: Array) -> b
     return 0 < gap < _NEAR and 1.5 * gap < gradient.dot(summit.theta - theta) < 3 * gap
 
 
-def _starts(objective: Objective, rows: int, scales: Scales) -> Iterator[Array]:
-    """The given values, the data's own, a wiggly and nearly noise-free model, then random ones."""
+def _starts(objective: Objective, guesses: list[Array]) -> Iterator[Array]:
+    """The given values, the data's own, other periods, a wiggly exact model, then random ones."""
     yield objective.start
     if objective.starts_elsewhere:
         yield objective.typical
+    yield from (np.log(values[objective.table.free]) for values in guesses)
     lengthscales, noise = objective.lengthscales, objective.noise
-    spacing = min(-1.0, math.log(4) - math.log(rows) / max(1, scales.varies.sum()))
+    rows, features = len(objective.problem.data.X), max(1, objective.scales.varies.sum())
+    spacing = min(-1.0, math.log(4) - math.log(rows) / features)
     yield objective.typical + spacing * lengthscales - 4 * noise
     rng = np.random.default_rng(0)
     while True:

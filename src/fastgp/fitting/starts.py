@@ -27,12 +27,13 @@ _NOISE_SHARE = 0.1  # of y's variance, at the start
 _COPY_RATIO = 12.0  # between the lengthscales of like terms, which would otherwise move as one
 
 
-def completed(kernel: Kernel, scales: Scales, anew: bool = False) -> Kernel:
+def completed(kernel: Kernel, scales: Scales, anew: bool = False, guess: int = 0) -> Kernel:
     """The kernel with omitted values set from the data.
 
     `anew` also replaces the given lengthscales and variances, as far as their constraints allow.
+    `guess` picks among the likely periods.
     """
-    copies: Counter[object] = Counter()
+    copies = Counter[object]({"period": guess})
     leaves = [_shaped(leaf, scales, anew, copies, envelope) for leaf, envelope in _leaves(kernel)]
     return _levelled(kernel._rebuilt(iter(leaves)), scales.signal, scales, anew, additive=True)
 
@@ -40,6 +41,13 @@ def completed(kernel: Kernel, scales: Scales, anew: bool = False) -> Kernel:
 def completed_noise(noise: Hyperparameter, scales: Scales, anew: bool = False) -> Hyperparameter:
     """The same for the noise variance."""
     return _set(noise, _NOISE_SHARE * scales.variance, anew)
+
+
+def other_periods(kernel: Kernel, scales: Scales) -> list[Array]:
+    """The completed kernel's values under each further guess at its omitted periods."""
+    if not any(isinstance(x, Periodic) and "period" in _omitted(x) for x in kernel._leaves()):
+        return []
+    return [completed(kernel, scales, guess=guess)._values() for guess in (1, 2, 3)]
 
 
 def typical_values(kernel: Kernel, noise: Hyperparameter, scales: Scales) -> Array:
@@ -88,7 +96,9 @@ def _shaped(
             values["lengthscale"] = count if shared else np.full(len(active), count)
             if given["period"] is None:
                 periods = scales.periods(active)
-                values["period"] = periods[copies["period", active] % len(periods)]
+                values["period"] = periods[
+                    (copies["period"] + copies["period", active]) % len(periods)
+                ]
                 copies["period", active] += 1
         else:
             # Two typical points are then about √2 lengthscales apart, in any dimension.
