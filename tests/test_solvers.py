@@ -58,6 +58,15 @@ def test_the_posterior_matches_the_reference_and_pickles(case):
     assert_same_posterior(pickle.loads(pickle.dumps(gp)), expected, queries, 1e-7)
 
 
+def test_a_saved_posterior_loads_the_same(case, tmp_path):
+    arguments, expected, queries = case
+    gp = fastgp.condition(**arguments)
+    gp.save(tmp_path / "model")
+    loaded = fastgp.load(tmp_path / "model")
+    assert type(loaded.solver) is type(gp.solver)
+    assert_same_posterior(loaded, expected, queries, 1e-7)
+
+
 def test_the_gradient_matches_finite_differences(case):
     arguments, expected, _ = case
     likelihood = MarginalLikelihood(**arguments)

@@ -4,9 +4,12 @@ import os
 import stat
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import fuzz_load
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import KERNELS, laplace, name, sample_data
 
 import fastgp
-from fastgp import Bounded, Fixed, Trend
+from fastgp import Bounded, Fixed, Trend, solvers
 from fastgp import kernels as k
 
 FIXTURES = Path(__file__).parent / "saved"
@@ -69,6 +72,12 @@ def test_names_constraints_and_outputs_round_trip(path):
     assert_round_trip(gp, path, frame.iloc[:, ::-1])
 
 
+@pytest.mark.parametrize("solver", [solvers.Vecchia(3), solvers.Inducing(5)], ids=name)
+def test_an_approximation_round_trips_with_the_choices_that_it_made(solver, path):
+    X, y = sample_data(40)
+    assert_round_trip(fastgp.fit(X, y, k.RBF([1, 1, 1]), solver=solver), path, X / 2)
+
+
 def test_version_1_opens():
     gp = fastgp.load(FIXTURES / "version-1.fastgp")
     expected = json.loads((FIXTURES / "version-1.json").read_text())
@@ -116,6 +125,12 @@ def replacing(member, old, new):
     return lambda path: rewritten(path, **{member: lambda content: content.replace(old, new)})
 
 
+def empty_array(path):
+    content = io.BytesIO()
+    np.save(content, np.empty((10**12, 0)))
+    return rewritten(path, **{"0.npy": lambda _: content.getvalue()})
+
+
 def npz(path):
     content = io.BytesIO()
     np.savez(content, X=np.ones(3))
@@ -134,6 +149,7 @@ def npz(path):
         (replacing("model.json", b"0.1", b"-0.1"), "damaged.*noise_variance"),
         (replacing("model.json", b"0.1", b"[" * 10**5 + b"]" * 10**5), "damaged"),
         (replacing("0.npy", b"(6, 3), }" + b" " * 12, b"(6000000000000, 3), }"), "damaged.*shape"),
+        (empty_array, "damaged.*empty array"),
         (replacing("0.npy", b"(6, 3)", b"(3, 6)"), "damaged.*6 rows, but X has 3"),
         (replacing("0.npy", b"'<f8'", b"'|O8'"), "damaged"),
     ],
@@ -142,6 +158,19 @@ def test_a_bad_file_is_named_with_its_fault(path, damage, cause):
     path.write_bytes(damage(path))
     with pytest.raises(ValueError, match=rf"model\.anything .*{cause}"):
         fastgp.load(path)
+
+
+def test_a_model_too_large_for_memory_is_named(path, monkeypatch):
+    X, y = sample_data(6000, 2)
+    fastgp.condition(X, y, k.Linear(), noise_variance=0.1).save(path)
+    path.write_bytes(replacing("model.json", b'"Linear"', b'"RBF"')(path))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e6))
+    with pytest.raises(MemoryError, match=r"model\.anything cannot be loaded.* GB"):
+        fastgp.load(path)
+
+
+def test_random_damage_is_refused_or_gives_a_working_model(path):
+    assert {fuzz_load.trial(seed, path) for seed in range(300)} == {"ValueError", "a model"}
 
 
 @settings(max_examples=300)

@@ -74,10 +74,13 @@ def read(path: FilePath, build: Callable[..., _Built]) -> _Built:
     """Calls `build` with the saved arguments. Any fault in the file is a `ValueError`."""
     with open(os.fspath(path), "rb") as file:
         try:
-            return build(**_arguments(file))
+            with np.errstate(all="ignore"):  # an overflow that matters ends in an error
+                return build(**_arguments(file))
         except _Unreadable as error:
             raise ValueError(f"{path} {error}.") from None
-        except (MemoryError, Warning):
+        except MemoryError as error:
+            raise MemoryError(f"{path} cannot be loaded. {error}") from None
+        except Warning:
             raise
         except Exception as error:  # zipfile, json and the constructors raise many kinds
             raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
@@ -129,6 +132,8 @@ def _array(content: bytes) -> Array:
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
     if fortran or dtype != "<f8" or 8 * math.prod(shape) != len(content) - stream.tell():
         raise ValueError(f"an array of {len(content)} bytes claims to be {dtype} of shape {shape}")
+    if min(shape, default=1) < 1:  # no bytes would limit its other axes
+        raise ValueError(f"it holds an empty array, of shape {shape}")
     return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)
 
 
