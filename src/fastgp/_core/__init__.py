@@ -6,12 +6,21 @@ Putting one folder on this package's path chooses them all.
 
 import os
 
-from fastgp._core.cpu import supported
+from fastgp._core import cpu
 
 _LEVELS = ("baseline", "avx2", "avx512")
 _cap = os.environ.get("FASTGP_SIMD", "").lower() or _LEVELS[-1]
 if _cap not in _LEVELS:
     raise ValueError(f"FASTGP_SIMD is {_cap!r}; set it to one of {', '.join(_LEVELS)} or unset it")
 
-SIMD = supported()[: _LEVELS.index(_cap) + 1][-1]
-__path__.append(os.path.join(__path__[0], SIMD))
+_compiled = os.path.dirname(cpu.__file__)  # in an editable install, not beside this file
+_allowed = cpu.supported()[: _LEVELS.index(_cap) + 1]
+USABLE = [level for level in _allowed if os.path.isdir(os.path.join(_compiled, level))]
+if not USABLE:
+    raise ImportError(
+        f"fastgp was built without {' or '.join(_allowed)}, and this processor and FASTGP_SIMD "
+        "allow no other instruction set. Install it again without the -Dsimd option."
+    )
+
+SIMD = USABLE[-1]
+__path__.append(os.path.join(_compiled, SIMD))
