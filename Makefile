@@ -1,11 +1,11 @@
 PYTHON ?= python3
 
-.PHONY: test lint demo bench baseline compare load clean
+.PHONY: test lint demo bench baseline compare load wheel sanitize clean
 
 # Each target installs the current source into a fresh environment of its own, .venv-<target>.
 define environment
 	$(PYTHON) -m venv --clear .venv-$@
-	.venv-$@/bin/pip install --quiet ".[$(1)]"
+	.venv-$@/bin/pip install --quiet $(2) ".[$(1)]"
 endef
 
 test:
@@ -38,6 +38,29 @@ compare:
 load:
 	$(call environment,test)
 	.venv-$@/bin/python bench/load.py
+
+# From the last commit: an sdist, and a manylinux wheel built from that sdist, in dist/.
+wheel:
+	$(PYTHON) -m venv --clear .venv-$@
+	.venv-$@/bin/pip install --quiet auditwheel build patchelf
+	rm -rf build/$@ dist
+	.venv-$@/bin/python -m build --outdir build/$@
+	PATH="$(CURDIR)/.venv-$@/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/$@/*.whl
+	mv build/$@/*.tar.gz dist
+	.venv-$@/bin/auditwheel show dist/*.whl
+
+# For GCC on Linux. Python is not built with the address sanitiser, so its runtime is preloaded,
+# and the C++ one with it, since it hooks exceptions. Python frees little at exit: no leak check.
+SANITIZE_BUILD = -Db_sanitize=address,undefined,float-cast-overflow -Dboundscheck=true \
+	-Doptimization=1 -Ddebug=true
+SANITIZE_RUN = PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)"
+
+sanitize:
+	$(call environment,test,$(addprefix --config-settings=setup-args=,$(SANITIZE_BUILD)))
+	$(SANITIZE_RUN) .venv-$@/bin/pytest --capture=sys
+	$(SANITIZE_RUN) .venv-$@/bin/python tests/fuzz_load.py 2000
 
 clean:
 	rm -rf .venv-* build dist

@@ -1,4 +1,4 @@
-# Built once.
+# Built once, so none may cimport vector.pxd, even indirectly.
 common = ['arrays', 'basis', 'blas', 'cpu', 'jobs', 'regression']
 
 # Built once for each instruction set, into a folder named after it.
@@ -36,11 +36,15 @@ foreach name : common + vectorised
     command: [cython, '-3', '-M', '-X', directives, '@INPUT@', '-o', '@OUTPUT@'],
   )
   foreach level, flags : name in common ? {'': []} : levels
-    if level == '' or level in get_option('simd')
+    if level == '' or level in get_option('simd') or levels.keys() == ['baseline']
+      args = []
+      foreach arg : c_args + flags
+        args += cc.get_id() == 'clang-cl' ? '/clang:' + arg : arg
+      endforeach
       py.extension_module(
         name,
         source,
-        c_args: c_args + flags,
+        c_args: args,
         dependencies: numpy,
         build_subdir: level,
         subdir: 'fastgp/_core' / level,
