@@ -10,7 +10,7 @@ from fastgp._core cimport blas
 from fastgp._core.vector cimport LANES, VECTORS, WIDTH, dot, splat, vec, vectors
 
 cdef enum:
-    CHUNK = 6144  # doubles of each operand that a pass keeps in cache
+    CHUNK = 512  # rows of each operand that a pass keeps in cache
 
 
 cdef inline void multiply_block(
@@ -75,22 +75,34 @@ cdef void subtract_product(
     Py_ssize_t lanes, Py_ssize_t depth,
 ) noexcept nogil:
     """out (columns, lanes) -= AᵀB, with A (depth, width) and the strip B (depth, lanes)."""
-    cdef Py_ssize_t group, block, first = 0, count
     if width > LANES:
         blas.multiply_add(-1.0, a, True, width, strip, out, columns, lanes, depth)
     elif lanes == 1:
         add_rows(out, -1.0, a, LANES, strip, depth)
     else:
-        while first < depth:
-            count = min(depth - first, CHUNK // LANES)
-            for block in range(lanes // LANES):
-                for group in range((columns + WIDTH - 1) // WIDTH):
-                    multiply_block(
-                        out + group * WIDTH * lanes + block * LANES,
-                        a + first * LANES + group * WIDTH, True,
-                        strip + first * lanes + block * LANES, lanes, count, NULL,
-                    )
-            first += count
+        eliminate(out, a, columns, strip, lanes, depth, NULL)
+
+
+cdef void eliminate(
+    double* out, const double* a, Py_ssize_t columns, const double* strip, Py_ssize_t lanes,
+    Py_ssize_t depth, const double* reciprocals,
+) noexcept nogil:
+    """`subtract_product` on a narrow panel; given reciprocals, through its diagonal block too."""
+    cdef Py_ssize_t group, block, i
+    cdef bint solving
+    while True:
+        solving = reciprocals != NULL and depth <= CHUNK
+        for block in range(lanes // LANES):
+            for group in range((columns + WIDTH - 1) // WIDTH):
+                i = group * WIDTH
+                multiply_block(
+                    out + i * lanes + block * LANES, a + i, True, strip + block * LANES, lanes,
+                    depth + i if solving else min(depth, CHUNK),
+                    reciprocals + i if solving else NULL,
+                )
+        if depth <= CHUNK:
+            return
+        a, strip, depth = a + CHUNK * LANES, strip + CHUNK * lanes, depth - CHUNK
 
 
 cdef void forward(Panel panel, double* strip, Py_ssize_t lanes, Py_ssize_t first) noexcept nogil:
@@ -99,14 +111,16 @@ cdef void forward(Panel panel, double* strip, Py_ssize_t lanes, Py_ssize_t first
     cdef double* reciprocals = diagonal + panel.width * panel.width
     cdef double* out = strip + panel.start * lanes
     cdef double[WIDTH] x
-    cdef Py_ssize_t group, block, i, j
-    subtract_product(
-        out, panel.data + first * panel.width, panel.width, panel.columns, strip + first * lanes,
-        lanes, panel.start - first,
-    )
+    cdef const double* above = panel.data + first * panel.width
+    cdef Py_ssize_t group, i, j, depth = panel.start - first
+    strip += first * lanes
+    if panel.width == LANES and lanes > 1:
+        eliminate(out, above, panel.columns, strip, lanes, depth, reciprocals)
+        return
+    subtract_product(out, above, panel.width, panel.columns, strip, lanes, depth)
     if panel.width > LANES:
         blas.solve_triangle(diagonal, True, panel.width, out, panel.columns, lanes)
-    elif lanes == 1:
+    else:
         for group in range(VECTORS):
             for j in range(WIDTH):
                 x[j] = out[group * WIDTH + j]
@@ -118,14 +132,6 @@ cdef void forward(Panel panel, double* strip, Py_ssize_t lanes, Py_ssize_t first
                     x[j] -= diagonal[(group * WIDTH + i) * LANES + group * WIDTH + j] * x[i]
                 x[j] *= reciprocals[group * WIDTH + j]
                 out[group * WIDTH + j] = x[j]
-    else:
-        for block in range(lanes // LANES):
-            for group in range((panel.columns + WIDTH - 1) // WIDTH):
-                i = group * WIDTH
-                multiply_block(
-                    out + i * lanes + block * LANES, diagonal + i, True, out + block * LANES,
-                    lanes, i, reciprocals + i,
-                )
 
 
 cdef void backward(Panel panel, double* strip, Py_ssize_t lanes) noexcept nogil:
