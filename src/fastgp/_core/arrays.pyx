@@ -4,6 +4,8 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, exp
 from libc.stdint cimport uint64_t
 
+from fastgp._core.alignment cimport LINE, next_line
+
 cnp.import_array()
 
 
@@ -25,9 +27,9 @@ cdef object zeros(Py_ssize_t size):
 cdef object aligned(Py_ssize_t size):
     """An uninitialised vector that starts on a cache line."""
     cdef cnp.npy_intp length = size
-    owner = empty(size + 8)
-    cdef size_t start = (<size_t>cnp.PyArray_DATA(<cnp.ndarray>owner) + 63) & ~<size_t>63
-    view = cnp.PyArray_SimpleNewFromData(1, &length, cnp.NPY_DOUBLE, <void*>start)
+    owner = empty(size + LINE - 1)
+    cdef double* start = next_line(cnp.PyArray_DATA(<cnp.ndarray>owner))
+    view = cnp.PyArray_SimpleNewFromData(1, &length, cnp.NPY_DOUBLE, start)
     cnp.set_array_base(<cnp.ndarray>view, owner)
     return view
 

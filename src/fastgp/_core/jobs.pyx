@@ -9,6 +9,8 @@ from cpython.ref cimport PyObject
 from cpython.time cimport monotonic
 from libc.stdlib cimport calloc, free, malloc
 
+from fastgp._core.alignment cimport LINE, next_line
+
 import os
 
 from fastgp._core.blas_threads import serial_blas
@@ -140,13 +142,13 @@ cdef Py_ssize_t threads_for(double flops) except -1:
 
 cdef int share(Job job) except -1:
     global pool_taken
-    cdef Py_ssize_t i, threads = 1, size = (job.scratch_size + 7) // 8 * 8
+    cdef Py_ssize_t i, threads = 1, size = (job.scratch_size + LINE - 1) // LINE * LINE
     if job.steps > 1 and not job.serial:
         threads = hire(min(job.steps, threads_for(job.flops)) - 1) + 1
-    cdef void* memory = malloc((threads * size + 8) * sizeof(double))
+    cdef void* memory = malloc((threads * size + LINE - 1) * sizeof(double))
     if memory == NULL:
         raise MemoryError(f"no memory for {threads * size * 8e-9:.3g} GB of working space")
-    cdef double* scratch = <double*>((<size_t>memory + 63) & ~<size_t>63)
+    cdef double* scratch = next_line(memory)
 
     job.threads, job.owner = threads, PyThread_get_thread_ident()
     for i in range(1, threads):
