@@ -3,7 +3,6 @@
 cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
-from libc.string cimport memcpy
 
 from fastgp._core cimport arrays
 from fastgp._core.conditional cimport Conditional, Request, advance
@@ -139,7 +138,8 @@ cdef int read_query(X, Py_ssize_t features, Request* request, cnp.npy_intp* shap
             if axes == 0 or given[axes - 1] != features:
                 return -1
             axes -= 1
-        memcpy(shape, given, axes * sizeof(cnp.npy_intp))
+        for i in range(axes):
+            shape[i] = given[i]
         request.X = <double*>cnp.PyArray_DATA(<cnp.ndarray>X)
         request.count = cnp.PyArray_SIZE(<cnp.ndarray>X) // features
         return axes
