@@ -71,3 +71,16 @@ def test_too_many_points_are_refused_at_once(monkeypatch):
     monkeypatch.setattr("fastgp._memory._container_headroom", lambda: [8e9])
     with pytest.raises(MemoryError, match=r"105 GB.*Vecchia"):
         fastgp.condition(np.zeros((114_671, 2)), np.zeros(114_671), k.RBF())
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "mean"),
+    [
+        ([0, 1, 2], [1.7e308, -1.7e308, 0], 0),
+        ([0, 1, 2], [1, 2, 3], -1.7e308),
+        ([0, 5e-324, 1e-323], [1, 2, 3], Trend(1)),
+    ],
+)
+def test_an_overflow_is_refused_rather_than_predicting_nan(X, y, mean):
+    with pytest.raises(ValueError, match="overflows"):
+        fastgp.condition(X, y, k.RBF(), noise_variance=0.1, mean=mean)

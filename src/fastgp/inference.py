@@ -105,7 +105,7 @@ class Problem:
         """The model as given, with the least jitter that makes A safe to factorise."""
         values, noise_variance = self.split.values, self.model.noise_variance
         if factor := self.factorise(values, noise_variance):
-            return Solution(self, factor, values, self.columns)
+            return self.solution(factor, 0.0)
         for jitter in self.least_jitter() * 10.0 ** np.arange(9):
             if factor := self.factorise(values, noise_variance + jitter):
                 return self.solution(factor, float(jitter))
@@ -117,6 +117,11 @@ class Problem:
     def solution(self, factor: Factor, jitter: float) -> "Solution":
         """The model as given, from a factor that holds this much jitter."""
         solution = Solution(self, factor, self.split.values, self.columns, jitter)
+        if not math.isfinite(solution.log_likelihood):
+            raise ValueError(
+                "The log marginal likelihood overflows: y, mean or X is far out of scale with the "
+                "kernel's and the noise's variance. Rescale them."
+            )
         if jitter:
             solution.warn_if_jitter_matters()
         return solution
