@@ -3,6 +3,7 @@ import pytest
 from hypothesis import settings
 
 from fastgp._core import triangle
+from fastgp.solvers._cuda import require_gpu
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -11,6 +12,15 @@ settings.load_profile("quick")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Skips a test where there is no GPU to run it on."""
+    try:
+        require_gpu()
+    except (ImportError, RuntimeError) as error:
+        pytest.skip(str(error).partition(". ")[0])
 
 
 @pytest.fixture(params=["registers", "blas"])

@@ -1,7 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,13 +19,13 @@ def page_name(page):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=page_name
 )
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {}
     for example in EXAMPLE.findall(page.read_text("utf-8")):
-        if '"cuda"' in example and not find_spec("cupy"):
-            pytest.skip("the rest of this page needs CuPy and a GPU")
+        if '"cuda"' in example:
+            request.getfixturevalue("gpu")
         exec(compile(example, page.name, "exec"), namespace)
 
 

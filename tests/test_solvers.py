@@ -1,7 +1,6 @@
 """One suite for every solver: set up to be exact, each must agree with the reference."""
 
 import pickle
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -33,8 +32,8 @@ def with_intercept(X):
 
 @pytest.fixture(params=SOLVERS)
 def setting(request):
-    if request.param == "cuda" and not find_spec("cupy"):
-        pytest.skip("needs CuPy and a GPU")
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
     return SOLVERS[request.param]
 
 
