@@ -1,6 +1,4 @@
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -201,8 +199,9 @@ def test_outputs_are_learned_separately():
     assert len(gp.kernel) == len(gp.noise_variance) == len(gp.mean) == 2
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_frames_and_named_columns(frame):
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames_and_named_columns(library):
+    frame = pytest.importorskip(library).DataFrame
     X, y = sample_data(30)
     named = frame(dict(zip("abc", X.T, strict=True)))
     gp = fit(named, y, k.RBF(active_dims=["c", "a"]) + k.Linear(active_dims="b"))
