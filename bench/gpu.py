@@ -96,7 +96,7 @@ def against_the_cpu():
     print(f"\nMilliseconds, GPU / CPU; predict and mean are at {QUERIES:,} points")
     print(f"{'n':>8}" + "".join(f"{job:>22}" for job in jobs))
     queries = problem(QUERIES + 1)[0][1:]
-    for rows in (250, 500, 1000, 2000, 4000, 10_000):
+    for rows in (250, 500, 1000, 2000, 4000):
         X, y = problem(rows)
         times, results = [], []
         for solver in (CUDA, CPU):
