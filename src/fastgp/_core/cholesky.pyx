@@ -29,8 +29,9 @@ def factorise(Program program not None, X, noise, Cholesky base=None):
     cdef Py_ssize_t known = job.first * factor.width
     if known:
         memcpy(job.diagonal, arrays.data(base.diagonal), known * sizeof(double))
-    job.steps = (factor.count - job.first + factor.group - 1) // factor.group
     job.flops = (<double>n ** 3 - <double>known ** 3) / 3 + program.flops * n * (n - known) / 2
+    job.group = factor.panels_in_step(job.flops)
+    job.steps = (factor.count - job.first + job.group - 1) // job.group
     job.scratch_size, job.serial = program.scratch_size, program.calls_python
     job.calls_blas = factor.calls_blas
     job.run()
@@ -70,14 +71,15 @@ cdef class Cholesky(Triangle):
         cdef Py_ssize_t index, i, count = self.program.value_count
         job.columns = arrays.matrix_data(columns, self.size, &job.column_count)
         job.factor, job.inverse, job.outputs = self, Inverse(self), outputs
-        job.steps = (self.count + self.group - 1) // self.group
+        job.flops = <double>self.size ** 2 * (self.size / 3.0 + self.program.flops)
+        job.group = self.panels_in_step(job.flops)
+        job.steps = (self.count + job.group - 1) // job.group
         # Each step has its own sums, so that the result does not depend on the threads' timing.
         sums, result = arrays.zeros(job.steps * (count + 1)), arrays.zeros(count)
         job.sums = arrays.data(sums)
-        job.flops = <double>self.size ** 2 * (self.size / 3.0 + self.program.flops)
         job.scratch_size = (
             self.program.scratch_size + padded(count + 1)
-            + self.group * self.padded_size * self.width + self.width
+            + job.group * self.padded_size * self.width + self.width
         )
         job.serial, job.calls_blas = self.program.calls_python, self.calls_blas
         job.run()
@@ -96,11 +98,11 @@ cdef class Factorise(Job):
     cdef Cholesky factor
     cdef const double* noise
     cdef double* diagonal
-    cdef Py_ssize_t first
+    cdef Py_ssize_t first, group
 
     cdef int step(self, Py_ssize_t index, double* scratch) except -1 nogil:
-        cdef Py_ssize_t first = self.first + index * self.factor.group
-        cdef Py_ssize_t stop = min(first + self.factor.group, self.factor.count)
+        cdef Py_ssize_t first = self.first + index * self.group
+        cdef Py_ssize_t stop = min(first + self.group, self.factor.count)
         cdef Py_ssize_t p, own, width = self.factor.width
         for own in range(first, stop):
             self.fill(self.factor.panel(own), scratch)
@@ -137,14 +139,14 @@ cdef class Contract(Job):
     cdef Cholesky factor
     cdef Inverse inverse
     cdef const double* columns
-    cdef Py_ssize_t column_count
+    cdef Py_ssize_t column_count, group
     cdef double outputs
     cdef double* sums
 
     cdef int step(self, Py_ssize_t index, double* scratch) except -1 nogil:
         cdef Py_ssize_t n = self.factor.size, width = self.factor.width
-        cdef Py_ssize_t count = self.factor.program.value_count, first = index * self.factor.group
-        cdef Py_ssize_t stop = min(first + self.factor.group, self.factor.count)
+        cdef Py_ssize_t count = self.factor.program.value_count, first = index * self.group
+        cdef Py_ssize_t stop = min(first + self.group, self.factor.count)
         cdef Py_ssize_t p, own, i, size = self.factor.padded_size * width
         cdef double* sums = scratch + self.factor.program.scratch_size
         cdef double* strips = sums + padded(count + 1)
@@ -154,7 +156,7 @@ cdef class Contract(Job):
         for own in range(first, stop):
             self.outer_products(
                 self.factor.panel(own), strips + (own - first) * size,
-                strips + self.factor.group * size,
+                strips + self.group * size,
             )
         for p in range(first, self.factor.count):
             if not self.wait(0):

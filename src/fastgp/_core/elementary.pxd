@@ -1,4 +1,4 @@
-"""exp, log1p and atan2 without branches or calls, so that loops over them vectorise."""
+"""Elementary functions without branches or calls, so that loops over them vectorise."""
 
 from libc.math cimport M_PI_2, M_PI_4, copysign, fabs
 from libc.stdint cimport uint64_t
@@ -64,3 +64,22 @@ cdef inline double atan2_right(double y, double x) noexcept nogil:
     cdef double odd = 0.19999999999995513 + s * (0.11111111015146714 + s * (
         0.07692183087342026 + s * (0.058581362519061465 + s * 0.03922974453661223)))
     return copysign(turn + (t + t * z * (even + z * odd)), y)
+
+
+cdef inline double sin_pi(double x) noexcept nogil:
+    """sin πx for |x| ≤ ½, by a Chebyshev fit of sin πx / x in x²."""
+    cdef double s = x * x
+    return x * (3.1415926535897927 + s * (-5.1677127800497855 + s * (2.5501640398618677 + s * (
+        -0.599264528825224 + s * (0.08214587881631043 + s * (-0.0073703643265304155 + s * (
+            0.0004659870158043378 + s * -2.113362735205297e-05)))))))
+
+
+cdef inline void on_circle(double turns, double* cosine, double* sine) noexcept nogil:
+    """The cosine and the sine of 2π · turns, for |turns| ≤ ½, from those of half the angle."""
+    cdef double half_sine = sin_pi(turns), half_cosine = sin_pi(0.5 - fabs(turns))
+    cosine[0], sine[0] = 1.0 - 2.0 * half_sine * half_sine, 2.0 * half_sine * half_cosine
+
+
+cdef inline double nearest_integer(double x) noexcept nogil:
+    """For |x| < 2⁵¹: adding 1.5·2⁵² leaves no bits for a fraction."""
+    return (x + 6755399441055744.0) - 6755399441055744.0

@@ -77,42 +77,63 @@ cdef inline Py_ssize_t last_lengthscale(Program program, Node* node) noexcept no
 # Metrics
 
 cdef enum Metric:
-    SQUARED_DISTANCE
     INNER_PRODUCT
+    SCALED_DISTANCE  # squared, with a lengthscale for each axis
+    PLAIN_DISTANCE  # squared, and scaled once at the end, which is half the multiplications
 
 
 cdef inline void measure(
     Metric metric, Program program, Node* node, Tile tile, double* out
 ) noexcept nogil:
+    """Two rows at a time, so that they share the lanes' loads."""
+    cdef Py_ssize_t pair, pairs = (tile.rows.stop - tile.rows.start) // 2
+    for pair in range(pairs):
+        measure_rows(metric, program, node, tile, tile.rows.start + 2 * pair, 2, out)
+    if tile.rows.start + 2 * pairs < tile.rows.stop:
+        measure_rows(metric, program, node, tile, tile.rows.stop - 1, 1, out)
+
+
+cdef inline void measure_rows(
+    Metric metric, Program program, Node* node, Tile tile, Py_ssize_t first, Py_ssize_t count,
+    double* out,
+) noexcept nogil:
     cdef Axis* axes = program.axes + node.first_axis
-    cdef Py_ssize_t i, block, a, v, count = node.axis_count, step = program.coordinates * LANES
-    cdef const double* row
+    cdef Py_ssize_t i, block, a, v, at
+    cdef double scale = axes.scale * axes.scale if metric == PLAIN_DISTANCE else 1.0
+    cdef (const double*)[2] rows
     cdef const double* lanes
-    cdef vec[VECTORS] sums
+    cdef vec[2][VECTORS] sums
     cdef vec term
-    cdef double x
-    for i in range(tile.rows.start, tile.rows.stop):
-        row = row_of(program, tile, i)
-        for block in range(tile.blocks):
-            lanes = tile.lanes + block * step
+    for i in range(count):
+        rows[i] = row_of(program, tile, first + i)
+    for block in range(tile.blocks):
+        lanes = <double*>lanes_of(program, tile, block, 0)
+        for i in range(count):
             for v in range(VECTORS):
-                sums[v] = splat(0)
-            for a in range(count):
-                x = row[axes[a].coordinate * LANES]
-                for v in range(VECTORS):
-                    term = vectors(lanes + axes[a].coordinate * LANES)[v]
+                sums[i][v] = splat(0)
+        for a in range(node.axis_count):
+            at = axes[a].coordinate * LANES
+            for v in range(VECTORS):
+                for i in range(count):
                     if metric == INNER_PRODUCT:
-                        sums[v] += term * x
+                        sums[i][v] += vectors(lanes + at)[v] * rows[i][at]
                     else:  # subtracting before scaling keeps the digits of timestamps
-                        term = (term - x) * axes[a].scale
-                        sums[v] += term * term
+                        term = vectors(lanes + at)[v] - rows[i][at]
+                        if metric == SCALED_DISTANCE:
+                            term *= axes[a].scale
+                        sums[i][v] += term * term
+        for i in range(count):
             for v in range(VECTORS):
-                vectors(out)[v] = sums[v]
-            out += LANES
+                entries(out, tile, first + i, block)[v] = sums[i][v] * scale
 
 
 cdef void squared_distances(Program program, Node* node, Tile tile, double* out) noexcept nogil:
-    measure(SQUARED_DISTANCE, program, node, tile, out)
+    cdef bint shared = last_lengthscale(program, node) == node.first
+    # In extreme units the unscaled squares would leave the range of float64.
+    if shared and 1e-100 < program.values[node.first] < 1e100:
+        measure(PLAIN_DISTANCE, program, node, tile, out)
+    else:
+        measure(SCALED_DISTANCE, program, node, tile, out)
 
 
 # Stationary kernels

@@ -6,7 +6,11 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from fastgp._core cimport arrays
+from fastgp._core.elementary cimport nearest_integer, on_circle
 from fastgp._core.vector cimport LANES, padded
+
+cdef extern from "math.h" nogil:
+    double fma(double a, double b, double c)
 
 cdef enum:
     BLOCKS_IN_TILE = 32  # so that a few nodes' tiles fit the first-level cache
@@ -91,27 +95,22 @@ cdef class Program:
 
     cdef void pack(self, const double* X, Py_ssize_t count, double* packed) noexcept nogil:
         """Writes padded(count) × coordinates numbers from X, (count, features)."""
-        cdef Py_ssize_t i, f, index, pair, last = place(count - 1, self.coordinates)
-        cdef double* point
-        cdef double period, angle
+        cdef Py_ssize_t block, i, f, index, pair, used, features = self.features
         cdef Axis* axis
-        for i in range(count):
-            point = packed + place(i, self.coordinates)
-            for f in range(self.features):
-                point[f * LANES] = X[i * self.features + f]
-            for index in range(self.node_count if self.coordinates > self.features else 0):
+        for block in range(padded(count) // LANES):
+            used = min(LANES, count - block * LANES)
+            for f in range(features):
+                for i in range(LANES):
+                    packed[f * LANES + i] = X[min(i, used - 1) * features + f]
+            for index in range(self.node_count if self.coordinates > features else 0):
                 if self.nodes[index].kind == PERIODIC:
-                    period = self.values[self.nodes[index].last - 1]
                     for pair in range(self.nodes[index].axis_count // 2):
                         axis = &self.axes[self.nodes[index].first_axis + 2 * pair]
-                        # The remainder is exact, so a large offset costs no digits.
-                        angle = remainder(point[axis.feature * LANES], period) / period * (2 * M_PI)
-                        point[axis.coordinate * LANES] = cos(angle)
-                        point[(axis.coordinate + 1) * LANES] = sin(angle)
-        for f in range(self.coordinates if count else 0):
-            point = packed + last + f * LANES
-            for i in range(padded(count) - count):
-                point[i + 1] = point[0]
+                        wind(
+                            packed + axis.feature * LANES, self.values[self.nodes[index].last - 1],
+                            packed + axis.coordinate * LANES,
+                        )
+            X, packed = X + LANES * features, packed + LANES * self.coordinates
 
     cdef object packed(self, const double* X, Py_ssize_t count):
         result = arrays.aligned(padded(count) * self.coordinates)
@@ -138,6 +137,19 @@ cdef class Program:
                         continue
                     raise ValueError(f"{name} has {x} at row {i}, column {feature}, but {need}")
         return 0
+
+
+cdef void wind(const double* x, double period, double* out) noexcept nogil:
+    """A block's cosines and then its sines. The remainders are exact, so offsets cost no digits."""
+    cdef double[LANES] turns
+    cdef Py_ssize_t i
+    for i in range(LANES):
+        turns[i] = fma(-nearest_integer(x[i] / period), period, x[i]) / period
+    for i in range(LANES):
+        if not fabs(turns[i]) <= 0.5:  # the quotient was too large to round rightly
+            turns[i] = remainder(x[i], period) / period
+    for i in range(LANES):
+        on_circle(turns[i], &out[i], &out[LANES + i])
 
 
 cdef int allocate(Program program, Py_ssize_t axes) except -1:

@@ -19,6 +19,7 @@ cdef class Triangle:
 
     cdef int allocate(self, Py_ssize_t size, Triangle base) except -1
     cdef Panel panel(self, Py_ssize_t index) noexcept nogil
+    cdef Py_ssize_t panels_in_step(self, double flops) except -1
     cdef Strips strips_for(self, Py_ssize_t columns) noexcept nogil
     cdef int forward(self, Strips strips, Job job) except -1 nogil
     cdef int backward(self, Strips strips, Job job) except -1 nogil

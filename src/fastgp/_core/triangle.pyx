@@ -10,6 +10,7 @@ from fastgp._core.jobs cimport threads_for
 from fastgp._core.vector cimport LANES, VECTORS, WIDTH, padded, total, vec, vectors
 
 cdef enum:
+    GROUPED = 96  # columns that share a narrow panel's trip from memory, at most
     WIDE = 192  # columns in a panel that BLAS works on
     STREAMING_COST = 4  # a flop that waits on memory, in matrix flops
     SHARED_VECTOR_SIZE = 620  # from here, threads share even one right-hand side
@@ -37,7 +38,7 @@ cdef class Triangle:
         cdef Py_ssize_t width = base.width if shared else WIDE if size >= blas_size else LANES
         self.size, self.width, self.count = size, width, (size + width - 1) // width
         self.padded_size, self.calls_blas = self.count * width, width > LANES
-        self.group = 1 if self.calls_blas else max(1, min(8, size // 250))
+        self.group = 1 if self.calls_blas else max(1, min(GROUPED // LANES, size // 250))
         self.panels = <double**>malloc((self.count + 1) * sizeof(double*))
         if self.panels == NULL:
             raise MemoryError("no memory for a triangular factor")
@@ -54,6 +55,12 @@ cdef class Triangle:
     cdef Panel panel(self, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t start = index * self.width
         return Panel(self.panels[index], self.width, start, min(self.width, self.size - start))
+
+    cdef Py_ssize_t panels_in_step(self, double flops) except -1:
+        """A whole group, unless that would leave too few steps to keep the threads busy."""
+        if self.group == 1:
+            return 1
+        return max(1, min(self.group, self.count // (5 * threads_for(flops))))
 
     cdef Strips strips_for(self, Py_ssize_t columns) noexcept nogil:
         """The shape of the best batch for at most this many right-hand sides."""
@@ -290,8 +297,9 @@ cdef class Inverse:
             self.storage = arrays.aligned(size)
         self.data = arrays.data(self.storage)
         cdef Invert job = Invert.__new__(Invert)
-        job.inverse, job.steps = self, (triangle.count + triangle.group - 1) // triangle.group
         job.flops, job.calls_blas = <double>triangle.size ** 3 / 3, triangle.calls_blas
+        job.inverse, job.group = self, triangle.panels_in_step(job.flops)
+        job.steps = (triangle.count + job.group - 1) // job.group
         job.run()
 
     def __dealloc__(self):
@@ -307,16 +315,17 @@ cdef class Inverse:
 
 cdef class Invert(Job):
     cdef Inverse inverse
+    cdef Py_ssize_t group
 
     cdef int step(self, Py_ssize_t index, double* scratch) except -1 nogil:
         cdef Py_ssize_t width = self.inverse.triangle.width, count = self.inverse.triangle.count
-        cdef Py_ssize_t first = index * self.inverse.triangle.group
+        cdef Py_ssize_t first = index * self.group
         cdef Py_ssize_t p, s, i
         cdef double* block
         for p in range(first, count):
             if not self.wait(0):
                 break
-            for s in range(first, min(p + 1, first + self.inverse.triangle.group)):
+            for s in range(first, min(p + 1, first + self.group)):
                 block = self.inverse.strip(s) + p * width * width
                 memset(block, 0, width * width * sizeof(double))
                 for i in range(self.inverse.triangle.panel(p).columns if s == p else 0):

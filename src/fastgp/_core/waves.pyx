@@ -1,6 +1,7 @@
 """Weighted sums of many sines and cosines, for random features."""
 
 from fastgp._core cimport arrays
+from fastgp._core.elementary cimport nearest_integer, on_circle
 from fastgp._core.jobs cimport Job
 from fastgp._core.vector cimport LANES, dot
 
@@ -56,7 +57,7 @@ cdef class Superpose(Job):
     cdef void features(self, Py_ssize_t point, double* cosines, double* sines) noexcept nogil:
         cdef Py_ssize_t j, axis, waves = self.waves
         cdef const double* row
-        cdef double z, half_sine, half_cosine
+        cdef double z
         for j in range(waves):
             sines[j] = 0.0
         for axis in range(self.axes):
@@ -64,20 +65,11 @@ cdef class Superpose(Job):
             for j in range(waves):
                 sines[j] += z * row[j]
         for j in range(waves):
-            z = sines[j] - ((sines[j] + 6755399441055744.0) - 6755399441055744.0)  # whole turns off
-            z = z if -0.5 <= z <= 0.5 else 0.0  # beyond 2⁵¹ turns, no fraction is left
-            half_sine, half_cosine = sin_pi(z), sin_pi(0.5 - (z if z > 0 else -z))
-            cosines[j], sines[j] = 1.0 - 2.0 * half_sine * half_sine, 2.0 * half_sine * half_cosine
+            z = sines[j] - nearest_integer(sines[j])
+            # Beyond 2⁵¹ turns, no fraction is left.
+            on_circle(z if -0.5 <= z <= 0.5 else 0.0, &cosines[j], &sines[j])
         if self.amplitudes != NULL:
             row = self.amplitudes + point * waves
             for j in range(waves):
                 cosines[j] *= row[j]
                 sines[j] *= row[j]
-
-
-cdef inline double sin_pi(double x) noexcept nogil:
-    """sin πx for |x| ≤ ½, by a Chebyshev fit of sin πx / x in x²."""
-    cdef double s = x * x
-    return x * (3.1415926535897927 + s * (-5.1677127800497855 + s * (2.5501640398618677 + s * (
-        -0.599264528825224 + s * (0.08214587881631043 + s * (-0.0073703643265304155 + s * (
-            0.0004659870158043378 + s * -2.113362735205297e-05)))))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -79,6 +80,7 @@ def squared_distances(X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
     return covariance(_euclidean, X1, X2, distances=True)
 
 
+@lru_cache(16)
 def _euclidean(features: int, names: Names) -> Program:
     metric = Instruction(Kind.RBF, tuple(range(features)), range(2), lengthscales=1)
     return Program((metric,), np.ones(2), features)
