@@ -84,3 +84,39 @@ def test_too_many_points_are_refused_at_once(monkeypatch):
 def test_an_overflow_is_refused_rather_than_predicting_nan(X, y, mean):
     with pytest.raises(ValueError, match="overflows"):
         fastgp.condition(X, y, k.RBF(), noise_variance=0.1, mean=mean)
+
+
+def test_a_conflicting_repeat_warns_in_any_units():
+    with pytest.warns(NumericalWarning, match=r"misses y by up to 5e\+199"):
+        gp = fastgp.condition([0, 0, 1], [0, 1e200, 0], k.Matern52(1, variance=1e300))
+    assert gp.predict_mean(0.0) == pytest.approx(5e199, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        k.Features(None, [1, 2]) * k.Constant(2),
+        k.Features(None, [1, 2], variance=0) + k.Features(None, [2, 4]),
+        k.Constant(0) + k.Constant(2) * k.Features(np.copy, [[1, 0], [0, 2]]),
+    ],
+)
+def test_weights_are_in_the_users_basis_in_any_expression(kernel, rng):
+    X, y = rng.random((6, 2)), rng.random(6)
+    found = fastgp.condition(X, y, kernel, noise_variance=0.1).weights
+    expected = fastgp.linear_regression(X, y, prior_covariance=[2, 4], noise_variance=0.1).weights
+    assert_allclose(found.mean, expected.mean)
+    assert_allclose(found.covariance, expected.covariance)
+
+
+def test_paths_of_a_users_basis_take_an_empty_query():
+    gp = fastgp.condition(i, WAVE, k.Features(np.sin) * k.RBF(), noise_variance=0.1)
+    assert gp.sample_paths(2, features=4)([]).shape == (2, 0)
+
+
+def test_a_custom_kernel_owns_the_parameters_that_it_does_not_learn():
+    groups = [[0], [1, 2]]
+    kernel = k.Custom(lambda X1, X2, **_: X1 @ X2.T, groups=groups, shift=np.array([-1.0, 2.0]))
+    groups[0].append(3)
+    assert kernel.groups == [[0], [1, 2]]
+    with pytest.raises(ValueError, match="read-only"):
+        kernel.shift[0] = 0

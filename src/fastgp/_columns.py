@@ -16,7 +16,9 @@ def checked_dims(given: Any) -> ActiveDims:
     """`active_dims` as a tuple of positions and column names."""
     if given is None:
         return None
-    items = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
+    items = list(given) if np.iterable(given) and not isinstance(given, str | bytes) else [given]
     for item in items:
         if isinstance(item, bool) or not isinstance(item, str | int | np.integer):
             raise TypeError(f"active_dims must be column positions or names, not {item!r}.")

@@ -22,6 +22,8 @@ def basis_columns(
     basis: Function, active: tuple[int, ...] | slice, count: int | None, X: Array
 ) -> Array:
     """The user's basis at the active features of X, as (m, count); any count will do for None."""
+    if not len(X):  # few functions expect that
+        return np.empty((0, count or 0))
     result = real_array(basis(X[:, active]), "The result of basis")
     columns = result[:, None] if result.ndim == 1 else result
     if not columns.size or columns.shape != (len(X), count or columns.size // len(X)):

@@ -17,9 +17,8 @@ from fastgp._core.basis import Basis
 from fastgp._core.program import Kind, Program
 from fastgp.fallback import served
 from fastgp.inference import Solution
-from fastgp.kernels._base import Product, emit_all, placed
+from fastgp.kernels._base import Product, emit_all
 from fastgp.kernels._evaluation import Instruction, Term
-from fastgp.kernels._split import terms_of
 from fastgp.process import Process
 from fastgp.solvers._weight_space import NoiseFactor
 
@@ -76,18 +75,23 @@ def _part(whole: Solution, chosen: list[int], include_mean: bool) -> Solution:
     """A solution that predicts only the chosen terms."""
     problem, part = whole.problem, copy.copy(whole)
     X, split = problem.data.X, problem.split
-    counts = [count for _, count in split.parts]
-    terms = placed(terms_of(problem.model.kernel))
-    kriged = [terms[index] for index in chosen if not counts[index]]
-    if split.program is None or not kriged:
+    rest = [term for term in split.terms if not term.explicit]
+    kriged = [(term.kernel, term.first) for term in rest if term.part in chosen]
+    if not kriged:
         part.program, part.factor = None, _NO_KERNEL
-    elif len(kriged) < counts.count(0):  # the whole program needs nothing more of a solver
+    elif len(kriged) < len(rest):  # the whole program needs nothing more of a solver
         instructions: list[Instruction] = []
         emit_all(Kind.SUM, kriged, instructions, X.shape[1], problem.data.names)
         part.program = Program(tuple(instructions), split.values, X.shape[1])
         part.factor = whole.factor.of_part(part.program, X)
-    wanted = [index in chosen for index in range(len(terms))] + [include_mean]
-    part.basis = _masked(whole.basis, np.repeat(wanted, [*counts, len(problem.trend.terms)]))
+    wanted = np.repeat(
+        [*(term.part in chosen for term in split.terms), include_mean],
+        [*(sum(term.kept) for term in split.terms), len(problem.trend.terms)],
+    )
+    if whole.separation:  # its polynomials are mixtures, which leave the others out themselves
+        part.basis = whole.separation.basis(wanted)
+        wanted |= [term is not None for term in part.basis.terms]
+    part.basis = _masked(part.basis, wanted)
     part.mean = whole.mean if include_mean else 0.0
     return part
 

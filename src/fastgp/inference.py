@@ -24,9 +24,10 @@ from fastgp._core.regression import Regression
 from fastgp._data import Data
 from fastgp._functions import known_mean
 from fastgp._memory import require_memory
+from fastgp._separation import Separation, separate
 from fastgp._warnings import NumericalWarning
 from fastgp.kernels import Kernel
-from fastgp.kernels._split import split
+from fastgp.kernels._split import MOST_FEATURES, split
 from fastgp.means import Mean, Trend, TrendBasis
 from fastgp.solvers import Solver, WeightSpace
 from fastgp.solvers._base import WORST_CONDITION, Factor
@@ -35,7 +36,8 @@ from fastgp.solvers._weight_space import NoiseFactor
 
 _LOG_2PI = math.log(2 * math.pi)
 _CHEAP_FEATURES = 64  # beyond this, features are explicit only while they are fewer than the rows
-_MOST_FEATURES = 100_000
+_COSTLY_CANCELLATION = 1e8  # among the explicit features: beyond it, they are restated
+_RUINOUS_CANCELLATION = 1e13
 _NO_TREND = TrendBasis([], [], 0.0)
 
 
@@ -55,7 +57,7 @@ class Problem:
         self.data, self.model = data, model
         X, names = data.X, data.names
         kernel, _, mean, given = model
-        most = _MOST_FEATURES if type(given) is WeightSpace else max(len(X), _CHEAP_FEATURES)
+        most = MOST_FEATURES if type(given) is WeightSpace else max(len(X), _CHEAP_FEATURES)
         self.split = split(kernel, X, names, most)
         program, basis = self.split.program, self.split.basis
         self.solver = choose(given, program, X)
@@ -122,6 +124,12 @@ class Problem:
                 "The log marginal likelihood overflows: y, mean or X is far out of scale with the "
                 "kernel's and the noise's variance. Rescale them."
             )
+        if solution.regression.cancellation > _RUINOUS_CANCELLATION:
+            _warn(
+                "Some features of the kernel or the trend are so large and so alike on X that "
+                "rounding changes the result. Centre X, drop repeated features, or lower the "
+                "variance of those terms."
+            )
         if jitter:
             solution.warn_if_jitter_matters()
         return solution
@@ -130,7 +138,7 @@ class Problem:
         """The first jitter to try, in proportion to the prior variance."""
         scale = 0.0
         if self.split.program is not None:
-            scale = float(diagonal(self.split.program, self.data.X).mean())
+            scale = float((diagonal(self.split.program, self.data.X) / len(self.data.X)).sum())
         if not math.isfinite(scale):
             raise ValueError("kernel overflows on X. Rescale X, or lower the kernel's variance.")
         scale = scale if scale > 0 else _spread(self.columns[self.basis.size :]) ** 2
@@ -141,6 +149,7 @@ class Solution:
     """A problem solved at one setting of its hyperparameters."""
 
     dense: "Solution | None" = None  # the dense solver's, once a call has needed that instead
+    separation: Separation | None = None  # if the features had to be restated
 
     def __init__(
         self, problem: Problem, factor: Factor, values: Array, columns: Array, jitter: float = 0.0
@@ -157,7 +166,14 @@ class Solution:
         if flat := len(problem.trend.terms):
             zeros = filled(flat, 0.0)
             precision = np.concatenate((precision, zeros)) if len(precision) else zeros
-        self.regression = regression = Regression(columns, factor.whiten(columns), precision)
+        regression = Regression(columns, factor.whiten(columns), precision)
+        if regression.cancellation > _COSTLY_CANCELLATION:
+            self.separation = separate(problem.basis, self.precision, problem.data.X)
+            if self.separation:
+                self.basis = self.separation.basis()
+                columns = np.concatenate((self.basis(problem.data.X), columns[self.basis.size :]))
+                regression = Regression(columns, factor.whiten(columns), precision)
+        self.columns, self.regression = columns, regression
         log_determinant += regression.log_determinant
         self.log_likelihood = -0.5 * (
             regression.misfit + outputs * (log_determinant + (columns.shape[1] - flat) * _LOG_2PI)
@@ -175,6 +191,13 @@ class Solution:
             self.problem.model.noise_variance,
         )
 
+    def weights(self) -> tuple[Array, Array]:
+        """The mean, (p, k), and a root of the covariance, (p, p), of the problem's own features."""
+        mean, root = self.regression.coefficients, self.regression.root
+        if self.separation:
+            return self.separation.unmixed(mean), self.separation.unmixed(root)
+        return mean, root
+
     def gradient(self) -> tuple[Array, float]:
         """Of the log likelihood: by the log of each kernel value, and by the noise variance."""
         regression, outputs, proper = self.regression, self.outputs, len(self.precision)
@@ -183,8 +206,7 @@ class Solution:
             columns = np.concatenate((columns[:outputs], math.sqrt(outputs) * columns[outputs:]))
         by_values, by_noise = self.factor.gradient(columns, outputs)
         if proper:
-            mean = regression.coefficients[:proper] * self.precision[:, None]
-            root = regression.root[:proper] * self.precision[:, None]
+            mean, root = (each[:proper] * self.precision[:, None] for each in self.weights())
             excess = (mean * mean).sum(axis=1) + outputs * ((root * root).sum(axis=1) - 1)
             by_values += 0.5 * np.einsum("j,jv", excess, self.problem.split.powers)
         return by_values, by_noise
@@ -197,23 +219,23 @@ class Solution:
         spread = np.array([[_spread(y)] for y in problem.columns[problem.basis.size :]])
         tolerated = 1e-4 * spread + np.sqrt(problem.noise(problem.model.noise_variance))
         if np.any(miss > tolerated):
-            warnings.warn(
+            _warn(
                 f"The covariance matrix is nearly singular, and with the jitter of "
                 f"{self.jitter:.3g} that it needs, the mean misses y by up to {miss.max():.3g} "
                 f"(row {miss.max(axis=0).argmax()}). The data may have conflicting repeats or be "
-                "rougher than the kernel: raise noise_variance, or shorten the lengthscale.",
-                NumericalWarning,
-                stacklevel=_depth_in_package(),
+                "rougher than the kernel: raise noise_variance, or shorten the lengthscale."
             )
 
 
 def _spread(values: Array) -> float:
     """A positive size for some observations."""
-    return float(max(values.std(), 1e-8 * np.abs(values).max())) or 1.0
+    largest = float(np.abs(values).max())
+    return largest * max(float((values / largest).std()), 1e-8) if largest else 1.0
 
 
-def _depth_in_package() -> int:
-    """The `stacklevel` of the user's call, which reaches the warning by many routes."""
-    frames = traceback.walk_stack(sys._getframe(1))
+def _warn(message: str) -> None:
+    """Points at the user's call, which reaches here by many routes."""
+    frames = traceback.walk_stack(sys._getframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
-    return 1 + len(list(takewhile(lambda name: name.startswith("fastgp."), modules)))
+    depth = len(list(takewhile(lambda name: name.startswith("fastgp."), modules)))
+    warnings.warn(message, NumericalWarning, stacklevel=1 + depth)

@@ -15,7 +15,7 @@ from fastgp._core.basis import Basis
 from fastgp._core.regression import Regression
 from fastgp._functions import Function, basis_columns
 from fastgp.constraints import show
-from fastgp.kernels._evaluation import Term
+from fastgp.kernels._evaluation import Form, Term
 
 
 class TrendBasis(NamedTuple):
@@ -97,10 +97,16 @@ def checked_mean(mean: Any) -> Mean:
     return real_number(mean, "mean")
 
 
+def centred_features(X: Array) -> list[Form]:
+    """Each feature mapped to [-1, 1], which keeps its powers independent."""
+    low, high = (X.min(axis=0) / 2).tolist(), (X.max(axis=0) / 2).tolist()
+    return [((f, low[f] + high[f], 1 / (high[f] - low[f] or 1)),) for f in range(X.shape[1])]
+
+
 def _monomials(X: Array, active: tuple[int, ...], degree: int) -> list[Term]:
-    """1, x₀, x₁, ..., x₀², x₀x₁, ..., in features mapped to [-1, 1] to keep them independent."""
-    low, high = X.min(axis=0) / 2, X.max(axis=0) / 2
-    factors = [((f, float(low[f] + high[f]), 1 / float(high[f] - low[f] or 1)),) for f in active]
+    """1, x₀, x₁, ..., x₀², x₀x₁, ..., in the centred features."""
+    centred = centred_features(X)
+    factors = [centred[feature] for feature in active]
     return [
         monomial
         for order in range(degree + 1)

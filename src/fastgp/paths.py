@@ -1,5 +1,6 @@
 """Posterior samples as functions, by Matheron's rule: a prior draw, plus its kriged residual."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from types import SimpleNamespace
@@ -42,8 +43,13 @@ class Paths:
     def __call__(self, X: ArrayLike) -> Array:
         """The paths at X, (..., d), as (count, ...), with a last axis of k for k outputs."""
         points, shape = query_inputs(X, self._data.X.shape[1], self._data.names)
-        values = np.concatenate([part(points) for part in self._parts], axis=1)
         outputs = self._data.y.shape[1:]
+        require_memory(
+            24 * len(points) * self._count * math.prod(outputs),
+            f"Evaluating {self._count:,} paths at {len(points):,} points",
+            "Call them on fewer points at a time.",
+        )
+        values = np.concatenate([part(points) for part in self._parts], axis=1)
         by_output = values.reshape(len(points), *(outputs or (1,)), self._count)
         return by_output.transpose(2, 0, 1).reshape(self._count, *shape, *outputs)
 
@@ -64,9 +70,9 @@ def _sample(
     problem, regression, outputs = solution.problem, solution.regression, solution.outputs
     data, model, rank, total = problem.data, problem.model, problem.basis.size, outputs * count
     spectra = [
-        spectrum(part, data.X, data.names, features, rng)
-        for part, explicit in problem.split.parts
-        if not explicit
+        spectrum(term.kernel, data.X, data.names, features, rng)
+        for term in problem.split.terms
+        if not term.explicit
     ]
     spectra = [each for each in spectra if len(each.weights)]
     prior = _PriorDraw(reduce(add, spectra), total, rng) if spectra else None
@@ -86,7 +92,7 @@ def _sample(
     mean = model.mean
     known = partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0
     kriging = solution.factor.kriging(residuals)
-    conditional = Conditional(kriging, problem.basis, drawn, total, known, 0.0)  # type: ignore[arg-type]
+    conditional = Conditional(kriging, solution.basis, drawn, total, known, 0.0)  # type: ignore[arg-type]
     rest = Predictor((conditional,), True).predict_mean
     return (lambda X: rest(X) + prior(X)) if prior else rest
 

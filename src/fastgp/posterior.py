@@ -1,6 +1,7 @@
 """`condition`, and the posterior that it returns, in the user's shapes and names."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -233,10 +234,13 @@ def load(path: storage.FilePath) -> Posterior:
 
 def solve(data: Data, models: Sequence[Model], separate: bool) -> Posterior:
     """The posterior of checked data, under one model or one for each output."""
-    solutions = []
-    for index, model in enumerate(models):
-        solutions.append(Problem(data.column(index) if separate else data, model).solve())
-    return Posterior(data, solutions, separate)
+    problems = [
+        Problem(data.column(index) if separate else data, model)
+        for index, model in enumerate(models)
+    ]
+    for solver, count in Counter(problem.solver for problem in problems).items():
+        solver._require_room_for(len(data.X), count)
+    return Posterior(data, [problem.solve() for problem in problems], separate)
 
 
 def per_output(data: Data, arguments: dict[str, Any]) -> list[tuple[Any, ...]]:

@@ -45,7 +45,7 @@ def _by_projection(solution: Solution, rows: NDArray[np.intp]) -> tuple[Array, A
     rank = problem.basis.size
     units = np.zeros((len(rows), len(problem.data.X)))
     units[np.arange(len(rows)), rows] = 1
-    whitened = solution.factor.whiten(np.concatenate((problem.columns, units)))
+    whitened = solution.factor.whiten(np.concatenate((solution.columns, units)))
     prior = np.zeros((len(solution.precision), len(whitened)))  # further observations, of zero
     np.fill_diagonal(prior, solution.precision)
     left = qr(np.concatenate((whitened.T, prior)), mode="r", check_finite=False)[0]

@@ -20,23 +20,24 @@ def weights(solution: Solution) -> list[Gaussian | None]:
     if problem.trend.terms:
         transform = _to_raw_monomials(problem.trend.terms)
     elif problem.split.program is None:
-        transform = block_diag(*(part._loadings(count) for part, count in problem.split.parts))
+        terms = problem.split.terms
+        loadings = block_diag(*(term.kernel._loadings(data.X, data.names) for term in terms))
+        kept = np.concatenate([term.kept for term in terms])
+        transform = loadings[:, kept][loadings[:, kept].any(axis=1) | ~loadings.any(axis=1)]
     elif math.isfinite(model.kernel._rank(data.X, data.names)):
         return weights(Problem(data, model._replace(solver=WeightSpace())).solve())
     else:
         return [None] * solution.outputs
     if not transform.size:
         return [None] * solution.outputs
-    own = slice(-len(transform), None)
-    means = transform @ solution.regression.coefficients[own]
-    root = transform @ solution.regression.root[own]
+    means, root = (transform @ each[-transform.shape[1] :] for each in solution.weights())
     covariance = root @ root.T
     return [Gaussian._trusted(mean.copy(), covariance) for mean in means.T]
 
 
 def _to_raw_monomials(terms: list[Term]) -> Array:
     """Column j holds the j-th centred and scaled monomial, multiplied out."""
-    monomials = [[form[0] for form in term] for term in terms if term is not None]
+    monomials = [[form[0] for form in term] for term in terms if isinstance(term, tuple)]
     if not monomials:
         return np.eye(len(terms))
     row = {tuple(f for f, _, _ in monomial): i for i, monomial in enumerate(monomials)}

@@ -3,7 +3,8 @@ from typing import TypeAlias
 
 from fastgp._checks import Array
 
-_Term: TypeAlias = tuple[tuple[tuple[int, float, float], ...], ...] | None
+_Product: TypeAlias = tuple[tuple[tuple[int, float, float], ...], ...]
+_Term: TypeAlias = _Product | list[tuple[float, _Product]] | None
 
 class Basis:
     size: int

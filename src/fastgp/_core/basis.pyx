@@ -13,17 +13,21 @@ from fastgp._core cimport arrays
 cdef class Basis:
     """Each of `terms` is a product of forms Σ (x[feature] - centre) · scale, given as triples.
 
-    A term that is None is instead the next column from the `functions` of X.
+    A list is instead a sum of pairs (coefficient, product), and None is the next column from the
+    `functions` of X.
     """
 
     def __init__(self, list terms, list functions, Py_ssize_t features):
         code = []
         for term in terms:
-            code.append(-1 if term is None else len(term))
-            for form in term or ():
-                code.append(len(form))
-                for triple in form:
-                    code.extend(triple)
+            products = [(1.0, term)] if type(term) is tuple else term
+            code.append(-1 if term is None else len(products))
+            for coefficient, forms in products or ():
+                code += (coefficient, len(forms))
+                for form in forms:
+                    code.append(len(form))
+                    for triple in form:
+                        code.extend(triple)
         self.terms, self.functions = terms, functions
         self.size, self.features = len(terms), features
         self.given, self.storage = terms.count(None), arrays.empty(len(code))
@@ -54,17 +58,17 @@ cdef class Basis:
         self, const double* X, const double* given, Py_ssize_t count, double* out, Py_ssize_t stride
     ) noexcept nogil:
         cdef const double* code = self.code
-        cdef Py_ssize_t i, forms, _term, _form
+        cdef Py_ssize_t i, products, _term, _product
         for _term in range(self.size):
-            forms = <Py_ssize_t>code[0]
+            products = <Py_ssize_t>code[0]
             code += 1
             for i in range(count):
-                out[i] = given[i * self.given] if forms < 0 else 1.0
-            given += forms < 0
-            for _form in range(forms):
+                out[i] = given[i * self.given] if products < 0 else 0.0
+            given += products < 0
+            for _product in range(products):
                 for i in range(count):
-                    out[i] *= form_value(code, X + i * self.features)
-                code += 1 + 3 * <Py_ssize_t>code[0]
+                    out[i] += product_value(code, NULL, X + i * self.features)
+                code = after_product(code)
             out += stride
 
     cdef void add_slope(
@@ -72,22 +76,44 @@ cdef class Basis:
     ) noexcept nogil:
         """out (features,) += Σⱼ weights[j · stride] ∇φⱼ(x), over the polynomials."""
         cdef const double* code = self.code
-        cdef const double* first
-        cdef const double* other
-        cdef Py_ssize_t term, forms, t, _form, _other
+        cdef const double* product
+        cdef Py_ssize_t term, products, t, _product, _form
         cdef double rest
         for term in range(self.size):
-            forms = <Py_ssize_t>code[0]
-            code = first = code + 1
-            for _form in range(forms):  # the product rule
-                rest, other = weights[term * stride], first
-                for _other in range(forms):
-                    if other != code:
-                        rest *= form_value(other, x)
-                    other += 1 + 3 * <Py_ssize_t>other[0]
-                for t in range(<Py_ssize_t>code[0]):
-                    out[<Py_ssize_t>code[3 * t + 1]] += rest * code[3 * t + 3]
-                code += 1 + 3 * <Py_ssize_t>code[0]
+            products = <Py_ssize_t>code[0]
+            code += 1
+            for _product in range(products):
+                product, code = code, code + 2
+                for _form in range(<Py_ssize_t>product[1]):  # the product rule
+                    rest = weights[term * stride] * product_value(product, code, x)
+                    for t in range(<Py_ssize_t>code[0]):
+                        out[<Py_ssize_t>code[3 * t + 1]] += rest * code[3 * t + 3]
+                    code = after_form(code)
+
+
+cdef inline const double* after_form(const double* form) noexcept nogil:
+    return form + 1 + 3 * <Py_ssize_t>form[0]
+
+
+cdef inline const double* after_product(const double* product) noexcept nogil:
+    cdef const double* form = product + 2
+    cdef Py_ssize_t _form
+    for _form in range(<Py_ssize_t>product[1]):
+        form = after_form(form)
+    return form
+
+
+cdef inline double product_value(
+    const double* product, const double* left_out, const double* x
+) noexcept nogil:
+    cdef const double* form = product + 2
+    cdef double value = product[0]
+    cdef Py_ssize_t _form
+    for _form in range(<Py_ssize_t>product[1]):
+        if form != left_out:
+            value *= form_value(form, x)
+        form = after_form(form)
+    return value
 
 
 cdef inline double form_value(const double* form, const double* x) noexcept nogil:

@@ -7,6 +7,7 @@ With φ the basis at x, and β and RᵀR its coefficients' posterior mean and pr
 """
 
 cimport cython
+from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from fastgp._core cimport arrays
@@ -136,7 +137,7 @@ cdef class Predict(Job):
             for j in range(self.model.rank):
                 for i in range(batch.count):
                     gap = values[j * lanes + i] - batch.means[(outputs + j) * lanes + i]
-                    batch.variances[i] += gap * gap
+                    batch.variances[i] += gap * gap if gap == gap else INFINITY  # φ overflowed
                     values[j * lanes + i] = -2.0 * gap  # the variance's slope by that kriged mean
         return 0
 

@@ -8,6 +8,14 @@ cdef union Bits:
     uint64_t integer
 
 
+cdef inline double power_of_two_below(double x) noexcept nogil:
+    """For x > 0. Multiplying by it is exact."""
+    cdef Bits bits
+    bits.real = x
+    bits.integer &= 0x7FF0000000000000ULL
+    return bits.real
+
+
 cdef inline double exp_negative(double x) noexcept nogil:
     """eˣ for x ≤ 0, to about one ulp. Exactly 0 where it would be subnormal, which is slow."""
     cdef Bits power, result

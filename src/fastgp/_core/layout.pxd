@@ -40,16 +40,16 @@ cdef inline vec* entries(
 
 cdef inline double moment(
     Program program, Tile tile, const double* weights, Py_ssize_t i, Py_ssize_t feature,
-    double origin,
+    double origin, double scale,
 ) noexcept nogil:
-    """Σ weight · (lane - origin) along row i."""
+    """Σ weight · scale · (lane - origin) along row i. That order keeps any units in range."""
     cdef Py_ssize_t block, v
     cdef vec[VECTORS] sums
     for v in range(VECTORS):
         sums[v] = splat(0)
     for block in range(tile.blocks):
         for v in range(VECTORS):
-            sums[v] += entries(weights, tile, i, block)[v] * (
+            sums[v] += entries(weights, tile, i, block)[v] * scale * (
                 lanes_of(program, tile, block, feature)[v] - origin
             )
     return total(sums[0] + sums[1] + sums[2])

@@ -4,6 +4,7 @@ from libc.math cimport M_PI
 from libc.string cimport memcpy
 
 from fastgp._core cimport arrays, networks, profiles
+from fastgp._core.elementary cimport power_of_two_below
 from fastgp._core.layout cimport entries, lanes_of, moment, row_of
 from fastgp._core.program cimport Axis, Kind, Points, is_network, place
 from fastgp._core.vector cimport LANES, VECTORS, dot, splat, total, vec, vectors
@@ -163,18 +164,20 @@ cdef void by_lengthscales(
     cdef Axis axis
     cdef vec[VECTORS] sums
     cdef vec gap
-    cdef double x
+    cdef double x, unit, rest
     for a in range(node.axis_count):
         axis = program.axes[node.first_axis + a]
+        unit = power_of_two_below(axis.scale)  # in the data's own units, the sums can overflow
+        rest = axis.scale / unit
         for v in range(VECTORS):
             sums[v] = splat(0)
         for block in range(tile.blocks):
             for i in range(tile.rows.start, tile.rows.stop):
-                x = row_of(program, tile, i)[axis.coordinate * LANES]
+                x = row_of(program, tile, i)[axis.coordinate * LANES] * unit
                 for v in range(VECTORS):
-                    gap = lanes_of(program, tile, block, axis.coordinate)[v] - x
+                    gap = lanes_of(program, tile, block, axis.coordinate)[v] * unit - x
                     sums[v] += entries(by_r2, tile, i, block)[v] * gap * gap
-        out[axis.lengthscale] -= 2.0 * total(sums[0] + sums[1] + sums[2]) * axis.scale * axis.scale
+        out[axis.lengthscale] -= 2.0 * total(sums[0] + sums[1] + sums[2]) * rest * rest
 
 
 cdef void stationary_by_rows(
@@ -185,9 +188,9 @@ cdef void stationary_by_rows(
     for i in range(tile.rows.start, tile.rows.stop):
         for a in range(node.axis_count):
             axis = program.axes[node.first_axis + a]
-            out[i * program.features + axis.feature] -= 2.0 * axis.scale * axis.scale * moment(
+            out[i * program.features + axis.feature] -= 2.0 * axis.scale * moment(
                 program, tile, by_r2, i, axis.feature,
-                row_of(program, tile, i)[axis.feature * LANES],
+                row_of(program, tile, i)[axis.feature * LANES], axis.scale,
             )
 
 
@@ -202,7 +205,7 @@ cdef void contract_periodic(
     cdef double factor
     for pair in range(node.axis_count // 2):
         axis = program.axes[node.first_axis + 2 * pair]
-        factor = 4.0 * M_PI * axis.scale * axis.scale / program.values[node.last - 1]
+        factor = 4.0 * M_PI * axis.scale / program.values[node.last - 1]
         by_period = splat(0)
         for i in range(tile.rows.start, tile.rows.stop):
             row, by_row = row_of(program, tile, i), splat(0)
@@ -219,9 +222,9 @@ cdef void contract_periodic(
                         lanes_of(program, tile, block, axis.feature)[v] - row[axis.feature * LANES]
                     )
             if out.rows != NULL:
-                out.rows[i * program.features + axis.feature] += factor * total(by_row)
+                out.rows[i * program.features + axis.feature] += total(by_row) * axis.scale * factor
         if out.parameters != NULL:
-            out.parameters[node.last - 1] += factor * total(by_period)
+            out.parameters[node.last - 1] += total(by_period) * axis.scale * factor
 
 
 # Polynomials, of which Constant and Linear are degrees 0 and 1
@@ -253,7 +256,7 @@ cdef void contract_polynomial(
             for a in range(node.axis_count):
                 feature = program.axes[node.first_axis + a].feature
                 out.rows[i * program.features + feature] += moment(
-                    program, tile, by_product, i, feature, 0.0
+                    program, tile, by_product, i, feature, 0.0, 1.0
                 )
 
 

@@ -84,7 +84,7 @@ cdef void contract(
             feature = program.axes[node.first_axis + a].feature
             out.rows[i * program.features + feature] += (
                 2.0 * by_square * row_of(program, tile, i)[feature * LANES]
-                + moment(program, tile, own.by_shape, i, feature, 0.0)
+                + moment(program, tile, own.by_shape, i, feature, 0.0, 1.0)
             )
 
 

@@ -5,6 +5,7 @@ class Regression:
     root: Array
     coefficients: Array
     misfit: float
+    cancellation: float
     log_determinant: float
     def __init__(self, columns: Array, whitened: Array, precision: Array) -> None: ...
     @property

@@ -26,6 +26,7 @@ cdef class Regression:
     cdef readonly object coefficients  # β, (p, k)
     cdef readonly double misfit  # the minimum, summed over the outputs
     cdef readonly double log_determinant  # of RᵀR
+    cdef readonly double cancellation  # how much the features' rounding is magnified
     cdef object given, transformed
 
     def __init__(self, columns, whitened, precision):
@@ -79,6 +80,7 @@ cdef class Regression:
             blas.solve_triangle(upper, False, p, root, p, p)
             if k:
                 blas.solve_triangle(upper, False, p, beta, p, k)
+            self.cancellation = cancellation(upper, root, p)
         return 0
 
     cdef object transform(self):
@@ -107,6 +109,19 @@ cdef double sum_of_squares(const double* values, Py_ssize_t size) noexcept nogil
     for i in range(size - size % 4, size):
         sums[0] += values[i] * values[i]
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef double cancellation(const double* upper, const double* root, Py_ssize_t p) noexcept nogil:
+    """The largest entry of R⁻¹ once R's columns are scaled to a largest entry of 1."""
+    cdef double size, worst = 0.0
+    cdef Py_ssize_t i, j
+    for j in range(p):
+        size = 0.0
+        for i in range(j + 1):
+            size = max(size, fabs(upper[i * p + j]))
+        for i in range(j, p):
+            worst = max(worst, size * fabs(root[j * p + i]))
+    return worst
 
 
 cdef bint threads_hinder(double p, double count, double length) noexcept:

@@ -182,10 +182,16 @@ cdef int forwards(
                 own.value[i] = left[i] + right[i]
         elif node.kind == Kind.PRODUCT:
             for i in range(tile.size):
-                own.value[i] = left[i] * right[i]
+                own.value[i] = times(left[i], right[i])
         else:
             leaves.evaluate(program, node, tile, own, slopes)
     return 0
+
+
+cdef inline double times(double a, double b) noexcept nogil:
+    """Absurdly far away, a factor that has decayed to 0 outweighs one that has overflowed."""
+    cdef double product = a * b
+    return product if product == product else 0.0
 
 
 cdef int backwards(
@@ -200,8 +206,8 @@ cdef int backwards(
         left.weight = right.weight = own.weight
     elif node.kind == Kind.PRODUCT:
         for i in range(tile.size):
-            left.weight[i] = own.weight[i] * right.value[i]
-            right.weight[i] = own.weight[i] * left.value[i]
+            left.weight[i] = times(own.weight[i], right.value[i])
+            right.weight[i] = times(own.weight[i], left.value[i])
     else:
         return leaves.contract(program, node, tile, own, out)
     backwards(program, tile, node.left, left, out, scratch)

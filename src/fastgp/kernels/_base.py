@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import product
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
 
 from fastgp._checks import Array, Names, real_number
 from fastgp._columns import ActiveDims, GivenDims, checked_dims, positions
@@ -21,6 +22,7 @@ from fastgp.kernels._evaluation import Feature, Instruction, covariance, varianc
 MOST_LEAVES = 1000
 DEEPEST = 64
 
+Placed: TypeAlias = tuple["Kernel", int]  # with where its values start
 _Self = TypeVar("_Self", bound="Leaf")
 
 
@@ -103,9 +105,9 @@ class Kernel:
         """A finite-rank kernel as Σ variance · φ(x) φ(x')."""
         raise NotImplementedError
 
-    def _loadings(self, count: int) -> Array:
+    def _loadings(self, X: Array, names: Names) -> Array:
         """The matrix from the weights of those features to the ones that the user knows."""
-        return np.eye(count)
+        return np.eye(int(self._rank(X, names)))
 
 
 class Leaf(Kernel):
@@ -218,7 +220,14 @@ class Combination(Kernel):
         return type(self)(*[part._rebuilt(leaves) for part in self.parts])
 
     def _emit(self, out: list[Instruction], first: int, features: int, names: Names) -> None:
-        emit_all(self._KIND, placed(self.parts, first), out, features, names)
+        emit_all(self._KIND, self._placed(first), out, features, names)
+
+    def _placed(self, first: int) -> list[Placed]:
+        result = []
+        for part in self.parts:
+            result.append((part, first))
+            first += part._size()
+        return result
 
 
 class Sum(Combination):
@@ -236,8 +245,10 @@ class Sum(Combination):
         return sum(part._rank(X, names) for part in self.parts)
 
     def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
-        parts = placed(self.parts, first)
-        return [feature for part, at in parts for feature in part._expand(at, X, names)]
+        return [f for part, at in self._placed(first) for f in part._expand(at, X, names)]
+
+    def _loadings(self, X: Array, names: Names) -> Array:
+        return np.asarray(block_diag(*(part._loadings(X, names) for part in self.parts)), float)
 
 
 class Product(Combination):
@@ -255,21 +266,16 @@ class Product(Combination):
         return math.prod(float(part._rank(X, names)) for part in self.parts)
 
     def _expand(self, first: int, X: Array, names: Names) -> list[Feature]:
-        factors = [part._expand(at, X, names) for part, at in placed(self.parts, first)]
+        factors = [part._expand(at, X, names) for part, at in self._placed(first)]
         return [Feature.product(choice) for choice in product(*factors)]
 
-
-def placed(parts: tuple[Kernel, ...], first: int = 0) -> list[tuple[Kernel, int]]:
-    """Each part, with where its values start."""
-    result = []
-    for part in parts:
-        result.append((part, first))
-        first += part._size()
-    return result
+    def _loadings(self, X: Array, names: Names) -> Array:
+        loadings: list[Any] = [part._loadings(X, names) for part in self.parts]
+        return np.asarray(reduce(np.kron, loadings), float)
 
 
 def emit_all(
-    kind: Kind, parts: list[tuple[Kernel, int]], out: list[Instruction], features: int, names: Names
+    kind: Kind, parts: list[Placed], out: list[Instruction], features: int, names: Names
 ) -> None:
     """Appends the instructions for the sum or the product of some placed parts."""
     for index, (part, first) in enumerate(parts):

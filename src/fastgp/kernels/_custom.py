@@ -1,11 +1,12 @@
 """Kernels whose tiles Python computes, the user's own among them."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastgp._checks import Array, real_array
+from fastgp._checks import Array, frozen, real_array
 from fastgp._columns import GivenDims
 from fastgp._core.program import Kind
 from fastgp.constraints import Bounded, Fixed, Given, Plain, hyperparameter, value_of
@@ -74,7 +75,7 @@ class Custom(PythonLeaf):
                 learned[name] = hyperparameter(given, name, axes=2)
             else:
                 value = given.value if isinstance(given, Fixed | Bounded) else given
-                settings[name] = value.copy() if isinstance(value, np.ndarray | list) else value
+                settings[name] = _owned(value)
         super().__init__(learned, variance, active_dims, settings)
 
     @property
@@ -103,10 +104,19 @@ class Custom(PythonLeaf):
         return block
 
 
+def _owned(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return frozen(value.copy()).view()
+    return copy.deepcopy(value) if isinstance(value, list | dict) else value
+
+
 def _is_positive(given: Any) -> bool:
     if not isinstance(given, Fixed | Bounded | int | float | list | tuple | np.ndarray | np.number):
         return False
-    value = np.asarray(value_of(given) if isinstance(given, Fixed | Bounded) else given)
+    try:
+        value = np.asarray(value_of(given) if isinstance(given, Fixed | Bounded) else given)
+    except ValueError:  # a ragged list, such as one of groups of columns
+        return False
     return (
         value.dtype.kind in "fiu"
         and value.size > 0

@@ -17,8 +17,8 @@ from fastgp._memory import require_memory
 Compiler: TypeAlias = Callable[[int, Names], Program]
 # Σ (x[feature] - centre) · scale, as triples.
 Form: TypeAlias = tuple[tuple[int, float, float], ...]
-# A basis function: a product of forms, or None for a column that Python computes.
-Term: TypeAlias = tuple[Form, ...] | None
+# A basis function: a product of forms, a weighted sum of such, or None if Python computes it.
+Term: TypeAlias = tuple[Form, ...] | list[tuple[float, tuple[Form, ...]]] | None
 
 
 class Instruction(NamedTuple):

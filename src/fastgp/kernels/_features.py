@@ -42,8 +42,9 @@ class Features(PythonLeaf):
         )
         vars(self)["_root"] = _square_root(covariance)
 
-    def _loadings(self, count: int) -> Array:
-        return self._root if np.ndim(self._root) == 2 else self._root * np.eye(count)  # type: ignore[return-value]
+    def _loadings(self, X: Array, names: Names) -> Array:
+        root = np.asarray(self._root)
+        return root if root.ndim == 2 else root * super()._loadings(X, names)
 
     def _whitened(self, X: Array, count: int | None = None) -> Array:
         """φ(X) S, whose weights are independent: (m, p)."""
@@ -78,7 +79,7 @@ class Features(PythonLeaf):
             return [Feature((), 0.0, {first: 1}, ((source, j),)) for j in range(count)]
         forms = (
             tuple((f, 0.0, scale) for f, scale in zip(active, column, strict=True) if scale)
-            for column in self._loadings(count).T.tolist()
+            for column in self._loadings(X, names).T.tolist()
         )
         return [Feature((form,), 0.0, {first: 1}) for form in forms]
 

@@ -21,6 +21,7 @@ from fastgp.kernels._split import MOST_FEATURES, split
 from fastgp.kernels._stationary import Periodic, RationalQuadratic, Stationary
 
 _Map = Callable[[Array], Array]
+_HUGE = 1e307
 _POOL = 64  # candidate pairs for each one that is kept
 _LARGEST_PRODUCT = 16  # times the count asked for: up to this, every pair of features is kept
 
@@ -136,7 +137,8 @@ def _stationary(
 
     columns, scale = np.array(active), np.broadcast_to(kernel.lengthscale, len(active))
     if isinstance(kernel, Periodic):  # an RBF on each feature's cosine and sine
-        coordinates, scale = partial(_on_circles, columns, kernel.period), np.tile(scale, 2)
+        coordinates = partial(_on_circles, columns, X[0, columns], kernel.period)
+        scale = np.tile(scale, 2)
     else:
         coordinates = partial(_offsets, columns, X[0, columns])
     axes, (tails, weights) = len(scale), _tail_strata(count, rng)
@@ -150,11 +152,12 @@ def _stationary(
         i, j, weights = _pairs(weights, weights, radii, factors, np.multiply, count, rng)
         radii = radii[i] * factors[j]
     directions = rng.standard_normal((axes, count))
-    directions *= radii / np.linalg.norm(directions, axis=0) / scale[:, None]
-    extent = np.ptp(X[:, columns], axis=0)
-    if isinstance(kernel, Periodic):
-        extent = np.tile(extent, 2) * (np.sqrt(2) * np.pi / kernel.period)
-    rates = np.linalg.norm(directions * extent[:, None], axis=0)
+    with np.errstate(over="ignore"):
+        directions *= np.minimum(radii / np.linalg.norm(directions, axis=0) / scale[:, None], _HUGE)
+        extent = np.ptp(X[:, columns], axis=0)
+        if isinstance(kernel, Periodic):
+            extent = np.tile(extent, 2) / kernel.period * (np.sqrt(2) * np.pi)
+        rates = np.linalg.norm(directions * extent[:, None], axis=0)  # they only set an order
     return Spectrum(kernel.variance * weights, rates, [(coordinates, directions)])
 
 
@@ -181,6 +184,7 @@ def _offsets(columns: NDArray[np.intp], origin: Array, X: Array) -> Array:
     return X.take(columns, axis=1) - origin
 
 
-def _on_circles(columns: NDArray[np.intp], period: float, X: Array) -> Array:
-    angles = np.fmod(X.take(columns, axis=1), period) * (2 * np.pi / period)
+def _on_circles(columns: NDArray[np.intp], origin: Array, period: float, X: Array) -> Array:
+    remainders = np.fmod(X.take(columns, axis=1), period) - np.fmod(origin, period)  # exact
+    angles = remainders / period * (2 * np.pi)
     return np.concatenate((np.cos(angles), np.sin(angles)), axis=1)

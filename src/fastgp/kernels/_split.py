@@ -3,9 +3,10 @@
 Added into the matrix, a large constant or linear term would round the other terms away.
 """
 
+import math
 from bisect import bisect_right
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,24 @@ import numpy as np
 from fastgp._checks import Array, Names
 from fastgp._core.basis import Basis
 from fastgp._core.program import Kind, Program
-from fastgp.kernels._base import Kernel, Sum, emit_all, placed
-from fastgp.kernels._evaluation import Feature, Instruction
+from fastgp.kernels._base import Kernel, Placed, Product, Sum, emit_all
+from fastgp.kernels._evaluation import Feature, Instruction, Term
 
 MOST_FEATURES = 100_000
+
+
+class Summand(NamedTuple):
+    """One term of the kernel, once finite-rank factors are multiplied into sums."""
+
+    kernel: Kernel
+    first: int  # where its values start
+    part: int  # which of the user's terms it belongs to
+    kept: tuple[bool, ...] = ()  # for each explicit feature, whether its variance is above 0
+
+    @property
+    def explicit(self) -> bool:
+        """Whether it is left out of the program."""
+        return bool(self.kept)
 
 
 class Split(NamedTuple):
@@ -25,7 +40,7 @@ class Split(NamedTuple):
     values: Array  # all the kernel's hyperparameters
     program: Program | None  # None if no term is left
     basis: Basis  # the features φ
-    parts: list[tuple[Kernel, int]]  # each term of the sum, and how many features it gave
+    terms: list[Summand]
     log_factors: Array  # (p,): ln variance = log_factors + powers @ ln values
     powers: Array  # (p, values)
 
@@ -41,47 +56,81 @@ def split(kernel: Kernel, X: Array, names: Names, most: int) -> Split:
     """The kernel's form on X, with at most so many features. The lowest ranks go out first."""
     key = ("split", X.shape[1], names)
     if key not in kernel._cache:
-        ranks = sorted(part._rank(X, names) for part in terms_of(kernel))
-        kernel._cache[key] = (list(accumulate(ranks)), {})
-    total_ranks, splits = kernel._cache[key]
+        terms = [
+            Summand(term, first, index)
+            for index, (part, at) in enumerate(_terms_of(kernel, 0))
+            for term, first in _multiplied_out(part, at, X, names)
+        ]
+        ranks = sorted(term.kernel._rank(X, names) for term in terms)
+        kernel._cache[key] = (terms, list(accumulate(ranks)), {})
+    terms, total_ranks, splits = kernel._cache[key]
     count = bisect_right(total_ranks, most)
     if count not in splits:
-        splits[count] = _split(kernel, count, X, names)
+        splits[count] = _split(kernel, terms, count, X, names)
     result: Split = splits[count]
     return result
 
 
-def terms_of(kernel: Kernel) -> tuple[Kernel, ...]:
-    """The kernels that this one is the sum of."""
-    return kernel.parts if isinstance(kernel, Sum) else (kernel,)
+class _Share(Product):
+    """Factors of a larger expression, whose values are not next to each other."""
+
+    _starts: tuple[int, ...]
+
+    def __init__(self, factors: list[Placed]) -> None:
+        parts, starts = zip(*factors, strict=True)
+        super().__init__(*parts)
+        vars(self).update(parts=parts, _starts=starts)
+
+    def _placed(self, first: int) -> list[Placed]:
+        return list(zip(self.parts, self._starts, strict=True))
 
 
-def _split(kernel: Kernel, count: int, X: Array, names: Names) -> Split:
+def _terms_of(kernel: Kernel, first: int) -> list[Placed]:
+    return kernel._placed(first) if isinstance(kernel, Sum) else [(kernel, first)]
+
+
+def _multiplied_out(kernel: Kernel, first: int, X: Array, names: Names) -> list[Placed]:
+    """The kernel as a sum, if that frees a finite-rank term, as in Constant · (Linear + RBF)."""
+    whole = [(kernel, first)]
+    if not isinstance(kernel, Product):
+        return whole
+    factors = kernel._placed(first)
+    infinite = [factor for factor in factors if math.isinf(factor[0]._rank(X, names))]
+    if len(infinite) != 1:
+        return whole
+    terms = [x for term in _terms_of(*infinite[0]) for x in _multiplied_out(*term, X, names)]
+    if all(math.isinf(term._rank(X, names)) for term, _ in terms):
+        return whole
+    factors.remove(infinite[0])
+    return [(_Share([*factors, term]), first) for term in terms]
+
+
+def _split(kernel: Kernel, terms: list[Summand], count: int, X: Array, names: Names) -> Split:
     features = X.shape[1]
     whole = kernel._program(features, names)
-    values, parts = whole.parameters, placed(terms_of(kernel))
-    explicit = sorted(parts, key=lambda part: part[0]._rank(X, names))[:count]
+    values, terms = whole.parameters, list(terms)
+    expansion: list[Feature] = []
+    by_rank = sorted(range(len(terms)), key=lambda index: terms[index].kernel._rank(X, names))
+    for index in sorted(by_rank[:count]):
+        own = terms[index].kernel._expand(terms[index].first, X, names)
+        kept = tuple(all(values[i] > 0 for i, power in f.powers.items() if power) for f in own)
+        terms[index] = terms[index]._replace(kept=kept)
+        expansion += compress(own, kept)
+
     program: Program | None = whole
     if count:
         instructions: list[Instruction] = []
-        emit_all(Kind.SUM, [x for x in parts if x not in explicit], instructions, features, names)
+        rest = [(term.kernel, term.first) for term in terms if not term.explicit]
+        emit_all(Kind.SUM, rest, instructions, features, names)
         program = Program(tuple(instructions), values, features) if instructions else None
-
-    expansion: list[Feature] = []
-    counts = []
-    for part, first in parts:
-        own = part._expand(first, X, names) if (part, first) in explicit else []
-        own = [f for f in own if all(values[i] > 0 for i, power in f.powers.items() if power)]
-        expansion += own
-        counts.append((part, len(own)))
     powers = np.zeros((len(expansion), len(values)))
     for row, feature in zip(powers, expansion, strict=True):
         row[list(feature.powers)] = list(feature.powers.values())
     log_factors = np.array([feature.log_factor for feature in expansion])
-    terms = [None if feature.columns else feature.forms for feature in expansion]
+    forms: list[Term] = [None if feature.columns else feature.forms for feature in expansion]
     in_python = [feature for feature in expansion if feature.columns]
-    basis = Basis(terms, [partial(_python_columns, in_python)] if in_python else [], features)
-    return Split(values, program, basis, counts, log_factors, powers)
+    basis = Basis(forms, [partial(_python_columns, in_python)] if in_python else [], features)
+    return Split(values, program, basis, terms, log_factors, powers)
 
 
 def _python_columns(expansion: list[Feature], X: Array) -> Array:

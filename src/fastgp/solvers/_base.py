@@ -77,6 +77,10 @@ class Solver(ABC):
         """This solver with the columns of any points that it holds in the order of X's."""
         return self
 
+    def _require_room_for(self, rows: int, factors: int) -> None:
+        """Refuses this many factors at once, if they cannot fit though each one would."""
+        return
+
     def _frozen(self, program: Program, X: Array) -> "Solver":
         """This solver with its choices made, so that other hyperparameters would not move them."""
         return self

@@ -35,14 +35,17 @@ class Dense(Solver):
 
             return _cuda.prepare(program, X, gradients)
         if len(X) > 1000:
-            square = 8 * len(X) ** 2  # the factor takes half, and its inverse the other half
+            self._require_room_for(len(X), 2 if gradients else 1)  # the inverse takes as much
+        return partial(factorise_dense, X)
+
+    def _require_room_for(self, rows: int, factors: int) -> None:
+        if self.device == "cpu":
             require_memory(
-                square if gradients else square / 2,
-                f"The dense solver on {len(X):,} points (a {square / 1e9:,.3g} GB matrix)",
+                4 * rows**2 * factors,
+                f"The dense solver on {rows:,} points (a {8 * rows**2 / 1e9:,.3g} GB matrix)",
                 "Pass a solver that scales: StateSpace() for one feature, Vecchia() for a few, or "
                 "Inducing() for many.",
             )
-        return partial(factorise_dense, X)
 
 
 class DenseFactor(Factor):
