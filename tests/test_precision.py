@@ -187,3 +187,19 @@ def test_a_prior_that_overflows_far_away_is_infinite():
     assert gp.predict(1e200) == (0, np.inf)
     gp = fastgp.condition(i, WAVE, k.RBF(), noise_variance=0.1, mean=Trend(3))
     assert gp.predict(1e200).variance == np.inf
+
+
+@pytest.mark.parametrize("start", [0, 1.7e9, 1.7e12])
+def test_a_random_walk_on_timestamps_keeps_its_steps(start):
+    times = start + i / 4
+    assert_exact(times, WAVE, k.Brownian(0.1) + k.Matern32(), 0.01, 0.0, times[[3, 7]] + 1 / 8)
+
+
+@pytest.mark.parametrize("lengthscale", [1e-200, 1e200])
+def test_neighbours_are_the_nearest_at_any_lengthscale(lengthscale, rng):
+    X, y = rng.random((300, 2)), rng.random(300)
+    extreme, plain = (
+        fastgp.condition(X, y, k.RBF(0.2), noise_variance=0.1, solver=Vecchia(4, (scale, scale)))
+        for scale in (1 / lengthscale, 1)
+    )
+    assert_allclose(extreme.predict(X[:9]), plain.predict(X[:9]))

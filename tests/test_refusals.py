@@ -116,7 +116,7 @@ def test_brownian_refuses_a_negative_time_everywhere(solver):
     "kernel", [k.Polynomial(2), k.Polynomial(2) + k.RBF(), k.Linear() * KERNEL]
 )
 def test_a_kernel_that_overflows_is_refused(kernel):
-    with pytest.raises(ValueError, match=r"overflows.*Rescale X"):
+    with pytest.raises(ValueError, match=r"overflows.*Rescale"):
         fastgp.condition(1e200 * X, y, kernel, noise_variance=0.1)
 
 

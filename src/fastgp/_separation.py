@@ -20,7 +20,7 @@ from fastgp.means import centred_features
 
 _LONG = Context(prec=200)
 _NEGLIGIBLE = Decimal("1e-150")  # of the largest entry: far above the rounding of _LONG
-_MOST_STEPS = 2_000_000  # of long arithmetic, which is a few seconds
+_MOST_STEPS = 300_000  # of long arithmetic, which is about a second
 
 _Monomial: TypeAlias = tuple[int, ...]  # the centred features that it multiplies, in order
 _Decimals: TypeAlias = NDArray[Any]

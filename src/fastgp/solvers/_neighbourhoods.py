@@ -12,6 +12,7 @@ from fastgp._core.program import Kind, Program
 _TIE_BREAK = 1e-4  # of the points' spacing: far above rounding, and far below what matters
 _THINNINGS = (256, 64, 16, 4)  # a query has neighbours among the first n / each of these
 _SIDE_THINNING = 16
+_SAMPLE = 1000  # rows, to find the typical distance
 
 
 def metric_of(program: Program, X: Array) -> tuple[float, ...]:
@@ -37,7 +38,7 @@ class Neighbourhoods:
     def __init__(self, X: Array, metric: tuple[float, ...], count: int) -> None:
         self.X, self.count = X, count
         centre = np.quantile(X, 0.5, axis=0, method="lower")
-        axes = [(f, centre[f], scale) for f, scale in enumerate(metric) if scale]
+        axes = [(f, centre[f], s) for f, s in enumerate(_normalised(metric, X - centre)) if s]
         self.frame = Frame(np.array(axes or [(0, centre[0], 1.0)]), X.shape[1])
         points = _without_ties(self.frame(X))
         self.tree = Tree(points, int(np.einsum("ij,ij->i", points, points).argmin()))
@@ -75,6 +76,16 @@ def neighbourhoods(X: Array, metric: tuple[float, ...], count: int) -> Neighbour
     if found is None:
         _in_use[key] = found = Neighbourhoods(X, metric, count)
     return found
+
+
+def _normalised(metric: tuple[float, ...], offsets: Array) -> Array:
+    """The metric times the power of 2 that brings typical distances near 1, to square safely."""
+    scales, sizes = np.array(metric), np.abs(offsets[:: len(offsets) // _SAMPLE + 1])
+    typical = np.quantile(sizes, 0.9, axis=0, method="lower")
+    powers = (np.frexp(scales)[1] + np.frexp(typical)[1])[(scales > 0) & (typical > 1e-300)]
+    with np.errstate(over="ignore"):  # on a feature that is constant
+        np.ldexp(scales, -max(powers, default=0), out=scales)
+    return scales.clip(max=1e300)
 
 
 def _without_ties(points: Array) -> Array:
