@@ -120,3 +120,10 @@ def test_a_custom_kernel_owns_the_parameters_that_it_does_not_learn():
     assert kernel.groups == [[0], [1, 2]]
     with pytest.raises(ValueError, match="read-only"):
         kernel.shift[0] = 0
+
+
+def test_one_huge_row_does_not_set_the_jitter_of_a_small_repeat():
+    X, y = [1, 1, 2, 3, 1e5], [1, 1, 2, 0, 5]
+    gp, plain = (fastgp.condition(X[j:], y[j:], k.Linear() * k.RBF()) for j in (0, 1))
+    assert 0 < gp.jitter < 1e-11
+    assert_allclose(gp.predict([1.5, 2]), plain.predict([1.5, 2]), atol=1e-9)

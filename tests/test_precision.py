@@ -1,5 +1,7 @@
 """Offsets, units and terms that dwarf the rest: against mpmath, and against exact invariances."""
 
+from itertools import product
+
 import extended
 import numpy as np
 import pytest
@@ -203,3 +205,12 @@ def test_neighbours_are_the_nearest_at_any_lengthscale(lengthscale, rng):
         for scale in (1 / lengthscale, 1)
     )
     assert_allclose(extreme.predict(X[:9]), plain.predict(X[:9]))
+
+
+@pytest.mark.parametrize("features", [1, 8, 40])
+@pytest.mark.parametrize("noise", [0.1, 1e-10])
+def test_ordinary_models_need_no_long_arithmetic(features, noise, rng):
+    for rows, rest, mean in product((20, 100), (0, k.RBF()), (0.0, Trend(0))):
+        X, kernel = rng.random((rows, features)), k.Linear() + 1 + rest
+        gp = fastgp.condition(X, X[:, 0], kernel, noise_variance=noise, mean=mean)
+        assert gp._solutions[0].separation is None

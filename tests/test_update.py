@@ -102,7 +102,9 @@ def test_jitter_comes_and_goes_with_a_repeat():
 
 
 def test_jitter_shrinks_when_the_rows_that_set_its_scale_go():
-    gp = fastgp.condition([1, 1, 2, 1e3], [1, 1, 2, 3], k.Linear() * k.RBF()).remove(-1)
+    gp = fastgp.condition([1, 1, 2, 1e3, 1e3], [1, 1, 2, 3, 3], k.Linear() * k.RBF())
+    assert gp.jitter > 1e-7
+    gp = gp.remove([-2, -1])
     assert gp.jitter == afresh(gp).jitter > 0
 
 

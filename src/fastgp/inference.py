@@ -108,9 +108,9 @@ class Problem:
         values, noise_variance = self.split.values, self.model.noise_variance
         if factor := self.factorise(values, noise_variance):
             return self.solution(factor, 0.0)
-        for jitter in self.least_jitter() * 10.0 ** np.arange(9):
+        for jitter in self._jitters():
             if factor := self.factorise(values, noise_variance + jitter):
-                return self.solution(factor, float(jitter))
+                return self.solution(factor, jitter)
         raise ValueError(
             f"kernel does not give a positive definite matrix on X, even with {jitter:.3g} added "
             "to the diagonal. If it is a Custom kernel, check that it is a valid covariance."
@@ -134,8 +134,19 @@ class Problem:
             solution.warn_if_jitter_matters()
         return solution
 
+    def _jitters(self) -> list[float]:
+        """In rising order. Rows of little prior variance need less than a few huge ones would."""
+        jitters: list[float] = (self.least_jitter() * 10.0 ** np.arange(9)).tolist()
+        program = self.split.program
+        if program is not None and not program.stationary:
+            needs = np.sort(diagonal(program, self.data.X)) / WORST_CONDITION
+            for need in needs[len(needs) // 2], needs[len(needs) // 10]:
+                if 0 < need < jitters[0] / 10:
+                    jitters.insert(0, float(need))
+        return jitters
+
     def least_jitter(self) -> float:
-        """The first jitter to try, in proportion to the prior variance."""
+        """The least jitter worth trying on a row of average prior variance."""
         scale = 0.0
         if self.split.program is not None:
             scale = float((diagonal(self.split.program, self.data.X) / len(self.data.X)).sum())
