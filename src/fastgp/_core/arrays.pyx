@@ -82,6 +82,14 @@ def finite_copy(value):
     return None
 
 
+def finite_width(value):
+    """The column count of a finite float64 matrix in C order; 0 for anything else."""
+    if not is_clean(value) or cnp.PyArray_NDIM(<cnp.ndarray>value) != 2:
+        return 0
+    cdef bint finite = all_finite(data(value), cnp.PyArray_SIZE(<cnp.ndarray>value))
+    return cnp.PyArray_DIM(<cnp.ndarray>value, 1) if finite else 0
+
+
 def filled(Py_ssize_t size, double value):
     """`np.full(size, value)`, in a tenth of the time."""
     result = empty(size)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgp._checks import Array, Names, query_inputs, training_inputs
+from fastgp._core.arrays import finite_width
 from fastgp._core.matrices import diagonal, pairwise
 from fastgp._core.program import Kind, Program
 from fastgp._memory import require_memory
@@ -52,16 +53,18 @@ class Feature(NamedTuple):
         return Feature(sum(forms, ()), sum(log_factors), merged, sum(columns, ()))
 
 
-def covariance(
-    compiler: Compiler, X1: ArrayLike, X2: ArrayLike | None, distances: bool = False
-) -> Array:
+def covariance(compiler: Compiler, X1: ArrayLike, X2: Any, distances: bool = False) -> Array:
     """The matrix between two sets of unchecked points."""
     first, names = _points(X1, "X1")
     program = compiler(first.shape[1], names)
     program.check_domain(first, "X1")
     second = first
     if X2 is not None:
-        second, _ = query_inputs(X2, first.shape[1], names, "X2")
+        second = (
+            X2
+            if finite_width(X2) == first.shape[1]
+            else query_inputs(X2, first.shape[1], names, "X2")[0]
+        )
         program.check_domain(second, "X2")
     require_memory(8 * len(first) * len(second), "This matrix", "Compute it in blocks of rows.")
     return pairwise(program, first, second, distances)
@@ -86,7 +89,9 @@ def _euclidean(features: int, names: Names) -> Program:
     return Program((metric,), np.ones(2), features)
 
 
-def _points(X: ArrayLike, name: str) -> tuple[Array, Names]:
+def _points(X: Any, name: str) -> tuple[Array, Names]:
+    if finite_width(X):  # the core packs a copy of its own
+        return X, None
     if isinstance(X, np.ndarray) and X.ndim == 2 and not len(X) and X.shape[1]:
         return np.empty(X.shape), None
     return training_inputs(X, name)

@@ -60,7 +60,7 @@ def spectrum(
     if isinstance(kernel, Sum | Product):
         parts = [spectrum(part, X, names, count, rng) for part in kernel.parts]
         return reduce(add if isinstance(kernel, Sum) else partial(_multiply, count, rng), parts)
-    if isinstance(kernel, Stationary):
+    if isinstance(kernel, Stationary) and hasattr(kernel, "_SMOOTHNESS"):
         return _stationary(kernel, X, positions(kernel.active_dims, X.shape[1], names), count, rng)
     if isinstance(kernel, Brownian):
         active = positions(kernel.active_dims, X.shape[1], names)

@@ -1,5 +1,7 @@
 """Kernels that depend on x - x' alone. Their profiles are in `_core/profiles.pxd`."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fastgp._columns import GivenDims
@@ -13,7 +15,8 @@ class Stationary(Leaf):
     """A profile of r, the distance after each feature is divided by its lengthscale."""
 
     lengthscale: Plain
-    _SMOOTHNESS = np.inf  # Matérn's ν
+    # Matérn's ν, if the spectrum is built from that family's; sample_paths refuses the rest.
+    _SMOOTHNESS: ClassVar[float]
 
     def __init__(
         self, lengthscale: Given = None, variance: Given = None, *, active_dims: GivenDims = None
@@ -41,6 +44,7 @@ class RBF(Stationary):
     """variance · exp(-r²/2): infinitely smooth. `lengthscale` is a number or (d,)."""
 
     _KIND = Kind.RBF
+    _SMOOTHNESS = np.inf
 
 
 class Matern12(Stationary):
@@ -74,6 +78,7 @@ class RationalQuadratic(Stationary):
     """
 
     _KIND = Kind.RATIONAL_QUADRATIC
+    _SMOOTHNESS = np.inf
     alpha: float
 
     def __init__(
@@ -94,6 +99,7 @@ class Periodic(Stationary):
     """
 
     _KIND = Kind.PERIODIC
+    _SMOOTHNESS = np.inf
     period: float
 
     def __init__(

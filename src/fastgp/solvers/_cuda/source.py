@@ -21,12 +21,7 @@ _LEAVES = {
     Kind.ERF_NETWORK: "Network<erf_layer>",
     Kind.TANH_NETWORK: "Network<tanh_layer>",
     Kind.PERIODIC: "Periodic",
-    Kind.RBF: "Stationary<rbf>",
-    Kind.MATERN12: "Stationary<matern12>",
-    Kind.MATERN32: "Stationary<matern32>",
-    Kind.MATERN52: "Stationary<matern52>",
-    Kind.RATIONAL_QUADRATIC: "Stationary<rational_quadratic>",
-}
+} | {kind: f"Stationary<{kind.name.lower()}>" for kind in Kind if kind > Kind.PERIODIC}
 _NODE = "Node{{{first:d}, {last:d}, {order:d}, AXES + {first_axis:d}, {axis_count:d}}}"
 _AXIS = "{{{feature:d}, {coordinate:d}, {lengthscale:d}}}, "
 
