@@ -62,6 +62,14 @@ def diabetes(folder):
     return load_diabetes(return_X_y=True, scaled=False)
 
 
+def wine(folder):
+    """Alcohol from the other twelve measurements."""
+    from sklearn.datasets import load_wine
+
+    data = load_wine().data
+    return data[:, 1:], data[:, 0]
+
+
 def statsmodels(name, target, features):
     def load(folder):
         from statsmodels import datasets
@@ -113,6 +121,18 @@ def wing_weight(area, fuel, aspect, sweep, pressure, taper, thickness, load, gro
     return 0.036 * area**0.758 * shape * loading + area * paint
 
 
+def franke(a, b):
+    a, b = 9 * a, 9 * b
+    hills = np.exp(-((a - 2) ** 2 + (b - 2) ** 2) / 4) + np.exp(-((a + 1) ** 2) / 49 - (b + 1) / 10)
+    mound, pit = np.exp(-((a - 7) ** 2 + (b - 3) ** 2) / 4), np.exp(-((a - 4) ** 2) - (b - 7) ** 2)
+    return 0.75 * hills + 0.5 * mound - 0.2 * pit
+
+
+def robot_arm(*x):
+    """The reach of four jointed segments, from their angles and then their lengths."""
+    return np.abs(np.sum(x[4:] * np.exp(1j * np.cumsum(x[:4], axis=0)), axis=0))
+
+
 def hartmann6(*x):
     wells = [  # depth, steepness, centre
         (1.0, [10, 3, 17, 3.5, 1.7, 8], [0.1312, 0.1696, 0.5569, 0.0124, 0.8283, 0.5886]),
@@ -146,8 +166,7 @@ GROUPS = {
         "friedman": simulator(friedman, [(0, 1)] * 5, 500, noise=0.2, irrelevant=5),
         "ishigami": simulator(ishigami, [(-np.pi, np.pi)] * 3, 300, noise=1.0, irrelevant=1),
     },
-    # For the final check only: a default tuned on these is no longer tested by them.
-    "held-out": {
+    "validation": {
         "grunfeld": table(statsmodels("grunfeld", "invest", "value capital year")),
         "sunspots": table(statsmodels("sunspots", "SUNACTIVITY", "YEAR")),
         "anes96": table(statsmodels("anes96", "PID", "selfLR ClinLR DoleLR age educ income")),
@@ -155,6 +174,15 @@ GROUPS = {
         "piston": simulator(piston, PISTON, 250),
         "wing_weight": simulator(wing_weight, WING_WEIGHT, 120, noise=0.3),
         "hartmann6": simulator(hartmann6, [(0, 1)] * 6, 1000, noise=0.05),
+    },
+    # For the final check only: a default tuned on these is no longer tested by them.
+    "held-out": {
+        "engel": table(statsmodels("engel", "foodexp", "income")),
+        "nile": table(statsmodels("nile", "volume", "year")),
+        "star98": table(statsmodels("star98", "PCTAF", "LOWINC PERASIAN AVSALK PERSPENK PTRATIO")),
+        "wine": table(wine),
+        "franke": simulator(franke, [(0, 1)] * 2, 60),
+        "robot_arm": simulator(robot_arm, [(0, 2 * np.pi)] * 4 + [(0, 1)] * 4, 300, noise=0.05),
     },
 }
 SETS = {name: source for group in GROUPS.values() for name, source in group.items()}
