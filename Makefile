@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SIMD ?= baseline,avx2,avx512
 
 .PHONY: test lint demo bench baseline compare load wheel sanitize clean
 
@@ -52,7 +53,7 @@ wheel:
 # For GCC on Linux. Python is not built with the address sanitiser, so its runtime is preloaded,
 # and the C++ one with it, since it hooks exceptions. Python frees little at exit: no leak check.
 SANITIZE_BUILD = -Db_sanitize=address,undefined,float-cast-overflow -Dboundscheck=true \
-	-Doptimization=1 -Ddebug=true
+	-Doptimization=1 -Ddebug=true -Dsimd=$(SIMD)
 SANITIZE_RUN = PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)"

@@ -24,16 +24,18 @@ c_args += '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION'
 c_args += '-DCYTHON_INLINE=inline __attribute__((always_inline))'
 
 checks = get_option('boundscheck') ? 'True' : 'False'
-directives = 'cdivision=True,wraparound=False,boundscheck=' + checks
+directives = 'cdivision=True,wraparound=False,auto_pickle=False,boundscheck=' + checks
 cython = find_program('cython')
 numpy = dependency('numpy')
 
 foreach name : common + vectorised
+  # Functions that carry signatures swell a small module. Users see only the predictor's.
+  binding = ',binding=' + (name == 'predictor' ? 'True' : 'False')
   source = custom_target(
     input: name + '.pyx',
     output: name + '.c',
     depfile: name + '.c.dep',
-    command: [cython, '-3', '-M', '-X', directives, '@INPUT@', '-o', '@OUTPUT@'],
+    command: [cython, '-3', '-M', '-X', directives + binding, '@INPUT@', '-o', '@OUTPUT@'],
   )
   foreach level, flags : name in common ? {'': []} : levels
     if level == '' or level in get_option('simd') or levels.keys() == ['baseline']
