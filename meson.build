@@ -16,10 +16,14 @@ endif
 
 py = import('python').find_installation(pure: false)
 
+excluded = ['_core', '__pycache__']
+foreach package : ['fitting', 'kernels', 'sklearn', 'solvers', 'solvers/_cuda']
+  excluded += package / '__pycache__'
+endforeach
 install_subdir(
   'src/fastgp',
   install_dir: py.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: ['_core'],
+  exclude_directories: excluded,
 )
 subdir('src/fastgp/_core')
