@@ -1,7 +1,7 @@
 """Lays a kernel expression out for the tile loops, and packs points for them."""
 
 cimport cython
-from libc.math cimport M_PI, cos, fabs, remainder, sin
+from libc.math cimport fabs, remainder
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
