@@ -116,10 +116,11 @@ def test_an_exact_plane_is_fitted_in_silence(kernel, noise):
 
 
 @pytest.mark.parametrize("activation", ["relu", "erf"])
-@pytest.mark.parametrize("unit", [1e-3, 1e3])
-def test_a_network_starts_in_the_datas_units(activation, unit):
+@pytest.mark.parametrize("unit", [1e-3, 1e3, 1e6])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_network_starts_in_the_datas_units(activation, unit, depth):
     X, y = sample_data(60, 2)
-    gp = fit(unit * X, y, k.NeuralNetwork(activation))
+    gp = fit(unit * X, y, k.NeuralNetwork(activation, depth))
     assert error(gp, unit * QUERIES[:, :2], truth(QUERIES[:, :2])) < 0.1
 
 
@@ -170,6 +171,82 @@ def test_degenerate_data(mean, priors, rng):
     assert padded.kernel.lengthscale[4] > 3 * padded.kernel.lengthscale[0]
     wide = rng.random((60, 80))
     assert error(fit(wide[:40], wide[:40, 0], **options), wide[40:], wide[40:, 0]) < 0.1
+
+
+@pytest.mark.parametrize("far", [-9999, 1e6, 1e30])
+@pytest.mark.parametrize("kernel", [None, k.RBF(1.0)], ids=str)
+def test_a_stray_input_does_not_flatten_the_fit(kernel, far):
+    X, y = sample_data(60)
+    gp = fit(np.vstack([X, [far, 0.5, 0.5]]), np.append(y, 0), kernel)
+    assert error(gp) < 1.2 * error(fit(X, y, kernel))
+
+
+@pytest.mark.parametrize("rows", [3, 6, 40])
+def test_skewed_features_in_other_units(rows, rng):
+    X = np.exp(3 * rng.standard_normal((rows, 2)))
+    y = np.tanh(X).sum(axis=1) + 0.05 * rng.standard_normal(rows)
+    plain, moved = fit(X, y).predict(QUERIES[:, :2]), fit(1.7e9 - 1e6 * X, y)
+    assert_allclose(moved.predict(1.7e9 - 1e6 * QUERIES[:, :2]), plain, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [120, 1600])
+def test_distant_clusters_keep_their_detail(rows):
+    X, y = sample_data(rows, 1)
+    gp = fit(X + 1e4 * (np.arange(rows) % 2)[:, None], y, k.Matern52())
+    assert error(gp, QUERIES[:, :1]) < 0.05
+
+
+def test_copied_records_do_not_pass_for_exact_data():
+    X, y = sample_data(60)
+    once, twice = fit(X, y), fit(np.vstack([X, X[:20]]), np.append(y, y[:20]))
+    assert (twice.noise_variance, len(twice.X)) == (once.noise_variance, 80)
+
+
+def test_repeats_that_agree_by_chance_still_count(rng):
+    x = np.repeat(np.arange(10.0), 40)
+    assert_allclose(fit(x, rng.random(400) < 0.1).noise_variance, 0.09, rtol=0.3)
+
+
+def test_a_walk_on_timestamps(rng):
+    t, walk = 1.7e9 + 60 * np.arange(100), rng.standard_normal(100).cumsum()
+    assert_allclose(fit(t, walk, k.Brownian()).kernel.variance, 1 / 60, rtol=0.4)
+
+
+@pytest.mark.parametrize("rows", [60, 400])
+@pytest.mark.parametrize(
+    ("kernel", "unit", "offset"),
+    [
+        (k.NeuralNetwork("relu"), 1, 1e6),
+        (k.Polynomial(4), 1, 1e4),
+        (k.RBF(Bounded(1, 0.1, 10)), 1e6, 0),
+        (k.Custom(laplace, scale=1.0), 1e6, 0),
+    ],
+    ids=str,
+)
+def test_a_flat_fit_warns_unless_the_data_are_noise(kernel, unit, offset, rows, rng):
+    x = np.linspace(0, 1, rows)
+    with pytest.warns(ConvergenceWarning, match="no better than noise"):
+        fit(unit * x + offset, np.cos(2 * np.pi * x), kernel)
+    fit(unit * x + offset, rng.standard_normal(rows), kernel)
+
+
+def test_a_saturated_network_says_so():
+    x = np.linspace(-1, 1, 60)
+    with pytest.warns(ConvergenceWarning, match="inputs near 1"):
+        fit(1e6 * x, x + np.cos(3 * x), k.NeuralNetwork("erf", 2))
+
+
+def test_a_huge_variance_that_does_no_harm_is_no_failure():
+    rng = np.random.default_rng(0)
+    for x in rng.random((6, 45)):
+        fit(x, truth(x[:, None]) + 0.05 * rng.standard_normal(45), mean=Trend(1), priors=False)
+
+
+def test_noise_forced_by_a_distant_mean_is_reported_with_its_output():
+    X, y = sample_data(40)
+    with pytest.warns(ConvergenceWarning, match=r"output 1 .* mean=Trend\(0\)") as caught:
+        fit(X, np.column_stack([y, y + 1.7e9]), mean=0.0)
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_constraints_hold_and_are_kept():
@@ -283,6 +360,13 @@ def test_many_rows(rows, features, solver):
 def test_too_many_rows_are_refused():
     with pytest.raises(MemoryError, match="Vecchia"):
         fit(*sample_data(1_000_000, 2))
+
+
+def test_a_later_output_is_refused_before_any_work(capsys):
+    x = np.linspace(0, 1, 1_000_000)
+    with pytest.raises(MemoryError, match="Vecchia"):
+        fit(x, np.column_stack([x, x]), (k.Matern12(), k.RBF()), progress=True)
+    assert not capsys.readouterr().err
 
 
 def test_the_bar_shows_only_when_wanted(capsys):

@@ -1,5 +1,7 @@
 """Learning the hyperparameters."""
 
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
@@ -8,16 +10,18 @@ from numpy.typing import ArrayLike
 
 from fastgp._checks import whole_number
 from fastgp._data import Data
+from fastgp._warnings import ConvergenceWarning
 from fastgp.constraints import Given, hyperparameter
+from fastgp.fitting.learning import learn
 from fastgp.fitting.likelihood import checked_flag
 from fastgp.fitting.progress import Progress
-from fastgp.fitting.search import Options, learn
-from fastgp.inference import Model
-from fastgp.kernels import Kernel
+from fastgp.fitting.search import Options
+from fastgp.inference import Model, Problem
+from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels._base import checked_kernel
 from fastgp.means import Mean, Trend, checked_mean
 from fastgp.posterior import Posterior, per_output, solve
-from fastgp.solvers import Solver
+from fastgp.solvers import Inducing, Solver, Vecchia
 
 _UNKNOWN_CONSTANT = Trend(0)
 
@@ -56,11 +60,29 @@ def fit(
     separate = data.y.ndim == 2
     given = per_output(data, arguments) if separate else [tuple(arguments.values())]
     checked = [_checked(*each) for each in given]
-    models: list[Model] = []
+    if len(checked) > 1:
+        _refuse_early(data, checked)
     with closing(options.progress):
-        for index, each in enumerate(checked):
-            models.append(learn(data.column(index) if separate else data, *each, options))
-    return solve(data, models, separate)
+        outcomes = [
+            learn(data.column(index) if separate else data, *each, options)
+            for index, each in enumerate(checked)
+        ]
+    for index, outcome in enumerate(outcomes):
+        if outcome.failure:
+            message = f"The fit{f' of output {index}' * separate} failed: {outcome.failure}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return solve(data, [outcome.model for outcome in outcomes], separate)
+
+
+def _refuse_early(data: Data, outputs: list[tuple[Any, Any, Any, Any]]) -> None:
+    """Raises now what a later output, or all their factors together, would raise after the work."""
+    solvers = Counter[Solver]()
+    for index, (kernel, _, mean, solver) in enumerate(outputs):
+        if not isinstance(solver, Vecchia | Inducing):  # which are dear to set up
+            model = Model(kernel or Matern52(), 1.0, mean, solver)
+            solvers[Problem(data.column(index), model, gradients=True).solver] += 1
+    for solver, count in solvers.items():
+        solver._require_room_for(len(data.X), count)
 
 
 def _checked(kernel: Any, noise: Any, mean: Any, solver: Any) -> tuple[Any, Any, Any, Any]:

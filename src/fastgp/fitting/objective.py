@@ -139,6 +139,15 @@ class Objective:
         kernel = self.table.kernel(values, self.problem.model.kernel)
         return self.problem.model._replace(kernel=kernel, noise_variance=float(values[-1]))
 
+    def log_prior(self, theta: Array) -> float:
+        """The priors' part of the value, which the covariance's overall scale leaves alone."""
+        return self._prior(self._values(theta))[0] if self._prior else 0.0
+
+    def is_floored(self, theta: Array) -> bool:
+        """Whether a learned noise is mostly the floor, at an evaluated point."""
+        values = self._values(theta)
+        return self._learns_noise and bool(self._floor(values[:-1]) > values[-1])
+
     def noise_share(self, theta: Array) -> float:
         """The noise, floor included, as a share of y's variance, at an evaluated point."""
         values = self._values(theta)

@@ -1,7 +1,9 @@
 """The sizes of things in the data, from which starting points, priors and search boxes come."""
 
+import copy
+import math
+
 import numpy as np
-from numpy.typing import NDArray
 
 from fastgp._checks import Array
 from fastgp._columns import positions
@@ -14,6 +16,8 @@ from fastgp.means import Mean, Trend
 
 _ROUNDING = 16 * np.finfo(float).eps  # variation below this share of a number's size is none
 _SAMPLE = 256  # rows, on which a kernel's diagonal is averaged
+_WIDE_GAP = 10.0  # times the gap between neighbouring values that four in five stay within
+_MOSTLY_GAPS = 4.0  # how many times a spread must shrink, as those close, to merit its own search
 _NO_KERNEL = Constant(0.0)
 _LARGEST = 1e130  # of a spread or its inverse, so that a search's variances fit in float64
 
@@ -62,13 +66,36 @@ class Scales:
         variance = float(self.residuals.var(axis=1).mean())
         self.variance = variance if variance > _ROUNDING**2 * height**2 else self.mean_square
         self.signal = self.variance if self.has_intercept else self.mean_square
+        contrasts = max(self.contrasts, 1)
+        noise = self.mean_square * len(data.X) / contrasts
+        self.evidence = -0.5 * contrasts * (1 + math.log(2 * math.pi * noise))  # of noise alone
 
     def active(self, leaf: Leaf) -> list[int]:
         """The features that a kernel acts on."""
         return list(positions(leaf.active_dims, len(self.spread), self.names))
 
-    def representatives(self, size: int) -> NDArray[np.intp]:
-        """About `size` rows: half spread out, and half in clumps that show the fine scale."""
+    def closer(self, features: list[int]) -> "Scales | None":
+        """The scales with these features' wide gaps closed, if that changes them much.
+
+        A stray value, or the space between clusters, can be nearly all of a feature's spread, and
+        a search from there sees what happens among the rest as noise.
+        """
+        ordered = np.sort(self.X.T[features])
+        gaps = np.diff(ordered, prepend=ordered[:, :1])
+        wider = (np.count_nonzero(gaps, axis=1) + 3) // 5  # ties are not gaps
+        widest = _WIDE_GAP * np.sort(gaps)[np.arange(len(gaps)), -1 - wider, None]
+        if (gaps <= widest).all():
+            return None
+        closed = np.minimum(gaps, widest).cumsum(axis=1).std(axis=1)
+        spread = self.spread[features]
+        shrunk = self.varies[features] & (closed > 1 / _LARGEST) & (closed < spread / _MOSTLY_GAPS)
+        other = copy.copy(self)
+        other.spread = self.spread.copy()
+        other.spread[features] = np.where(shrunk, closed, spread)
+        return other if shrunk.any() else None
+
+    def subset(self, data: Data, size: int) -> Data:
+        """About `size` residuals: half spread out, and half in clumps that show the fine scale."""
         rng, clumps = np.random.default_rng(0), 5
         chosen = [rng.choice(len(self.X), size // 2, replace=False)]
         standard = (self.X - self.centre) / self.spread
@@ -77,7 +104,9 @@ class Scales:
             distance = np.square(standard - standard[anchor]).sum(axis=1)
             distance = (distance + 1e-9) * rng.uniform(1, 1.01, len(distance))
             chosen.append(np.argpartition(distance, size // (2 * clumps))[: size // (2 * clumps)])
-        return np.unique(np.concatenate(chosen))
+        rows, known = np.unique(np.concatenate(chosen)), data.known_variance
+        y = self.residuals[0, rows]
+        return Data(data.X[rows], data.names, y, None if known is None else known[rows])
 
     def periods(self, features: tuple[int, ...]) -> list[float]:
         """Guesses at a period along these features.

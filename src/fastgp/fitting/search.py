@@ -4,7 +4,6 @@ Every choice of effort follows from sizes and values, never from the clock.
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -14,27 +13,25 @@ import numpy as np
 
 from fastgp._checks import Array
 from fastgp._data import Data
-from fastgp._warnings import ConvergenceWarning
-from fastgp.constraints import Hyperparameter, value_of, with_value
+from fastgp.constraints import Hyperparameter, with_value
 from fastgp.fitting.diagnosis import failure
 from fastgp.fitting.inducing import may_move, moved
 from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimiser import Summit, climb
 from fastgp.fitting.progress import Progress
 from fastgp.fitting.scales import Scales
-from fastgp.fitting.starts import completed, completed_noise, other_periods, typical_values
 from fastgp.inference import Model, Problem
-from fastgp.kernels import RBF, Kernel, Matern12, Matern32, Matern52
+from fastgp.kernels import RBF, Matern12, Matern32
 from fastgp.kernels._stationary import Stationary
-from fastgp.means import Mean, Trend
-from fastgp.solvers import Inducing, Solver, StateSpace, Vecchia, WeightSpace
+from fastgp.means import Trend
+from fastgp.solvers import Inducing, StateSpace, Vecchia, WeightSpace
 
 # Nats left to gain: in comparing summits, at the end of the default fit, and at the end of others.
 _ROUGH, _FINE, _FINEST = 0.03, 1e-3, 1e-5
 _PATIENCE = 10  # how many times its latest gain an ascent is given credit for
 _NEAR = 10.0  # nats below a summit, within which its slopes are taken for a parabola
 _SAME = 0.5  # nats, within which two summits are as good as each other
-_FEW_ROWS, _MANY_ROWS = 400, 1500  # past these, fewer restarts, and then a search on a subset
+_FEW_ROWS, MANY_ROWS = 400, 1500  # past these, fewer restarts, and then a search on a subset
 _LINEAR_ALLOWANCE = 30  # times as many rows, for an exact solver of linear cost
 # From Matern52, the smoother way and the rougher way. Each step has a factor for the lengthscales,
 # and the nats by which it must beat the last, so that scant evidence leaves the choice alone.
@@ -59,27 +56,14 @@ class Candidate(NamedTuple):
     summit: Summit
 
 
-def learn(
-    data: Data,
-    kernel: Kernel | None,
-    noise: Hyperparameter,
-    mean: Mean,
-    solver: Solver | None,
-    options: Options,
-) -> Model:
-    """The best model found for one output."""
-    given = kernel or Matern52()
-    scales = Scales(data, mean, given)
-    start, start_noise = completed(given, scales), completed_noise(noise, scales)
-    model = Model(start, float(value_of(start_noise)), mean, solver)
-    if not scales.informative:
-        return model
-    typical = np.append(start._values(), model.noise_variance)
-    if kernel is not None or noise is not None:
-        typical = typical_values(start, start_noise, scales)
-    guesses = [np.append(values, model.noise_variance) for values in other_periods(given, scales)]
-    search = Search(scales, typical, guesses, start_noise, options)
-    return search.run(data, model, choose_smoothness=kernel is None)
+class Outcome(NamedTuple):
+    """Where a search ended."""
+
+    model: Model
+    value: float  # of the objective
+    gain: float  # in evidence, over a model of noise alone
+    floored: bool  # whether the noise is as low as the kernel's variance allows
+    failure: str | None  # why it cannot be trusted
 
 
 class Search:
@@ -96,20 +80,21 @@ class Search:
         self._scales, self._noise, self._options = scales, noise, options
         self._typical, self._guesses = typical, guesses  # each of every value, the noise last
 
-    def run(self, data: Data, model: Model, choose_smoothness: bool) -> Model:
+    def run(self, data: Data, model: Model, choose_smoothness: bool) -> Outcome:
         """Explores, on a subset of the rows if they are many, and then finishes on them all."""
         rows, solver = len(data.X), model.solver
-        if rows > _MANY_ROWS and not isinstance(solver, Vecchia | Inducing):
+        if rows > MANY_ROWS and not isinstance(solver, Vecchia | Inducing):
             solver = Problem(data, model, gradients=True).solver  # refuses at once what is too big
         linear = isinstance(solver, StateSpace | WeightSpace)
         allowance = _LINEAR_ALLOWANCE if linear else 1
-        if rows <= allowance * _MANY_ROWS:
+        if rows <= allowance * MANY_ROWS:
             held = model._replace(solver=solver) if linear else model  # whatever the profile
             objective, summit = self._explore(data, held, allowance, choose_smoothness)
             tolerance = _FINE if choose_smoothness and self._options.priors else _FINEST
         else:
-            size = allowance * _MANY_ROWS // 2
-            part, mean = self._subset(data, size), Trend(0) if type(model.mean) is Trend else 0.0
+            size = allowance * MANY_ROWS // 2
+            part = self._scales.subset(data, size)
+            mean = Trend(0) if type(model.mean) is Trend else 0.0
             small = model._replace(mean=mean, solver=solver if linear else None)
             pilot, summit = self._explore(part, small, allowance, choose_smoothness)
             objective, summit = self._on_all(data, model, pilot, summit, rows / size)
@@ -118,11 +103,15 @@ class Search:
             objective, summit = self._with_points_moved(data, objective, summit)
             tolerance *= 100  # the points have not converged either
         summit = self._climb(objective, summit, tolerance)
-        if reason := failure(objective, summit, tolerance, self._options.restarts != 0):
-            warnings.warn(f"The fit did not converge: {reason}", ConvergenceWarning, stacklevel=4)
         # Inducing points belong to the optimum. Neighbours are better chosen afresh, at its scales.
         solver = objective.problem.solver if isinstance(model.solver, Inducing) else model.solver
-        return objective.model(summit.theta)._replace(solver=solver)
+        return Outcome(
+            objective.model(summit.theta)._replace(solver=solver),
+            summit.value,
+            summit.value - objective.log_prior(summit.theta) - self._scales.evidence,
+            objective.is_floored(summit.theta),
+            failure(objective, summit, tolerance, self._options.restarts != 0),
+        )
 
     def _explore(self, data: Data, model: Model, allowance: int, smoothness: bool) -> Candidate:
         """The highest summit from several starts. More are tried while the results disagree."""
@@ -202,11 +191,6 @@ class Search:
         """The model's objective, starting from the hyperparameters found."""
         noise = with_value(self._noise, found.noise_variance)
         return self._objective(data, model._replace(kernel=found.kernel), noise)
-
-    def _subset(self, data: Data, size: int) -> Data:
-        rows, known = self._scales.representatives(size), data.known_variance
-        y = self._scales.residuals[0, rows]
-        return Data(data.X[rows], data.names, y, None if known is None else known[rows])
 
     def _objective(self, data: Data, model: Model, noise: Hyperparameter = None) -> Objective:
         noise = self._noise if noise is None else noise

@@ -10,6 +10,7 @@ from fastgp.constraints import Hyperparameter, Plain, bounds_of, value_of, with_
 from fastgp.fitting.parameters import carrier
 from fastgp.fitting.scales import Scales
 from fastgp.kernels import (
+    Brownian,
     Constant,
     Kernel,
     Linear,
@@ -109,11 +110,15 @@ def _shaped(
         values["offset"] = float(np.square(scales.sample[:, active]).sum(axis=1).mean()) or 1.0
     elif isinstance(leaf, NeuralNetwork):
         square = float(np.square(scales.sample[:, active]).mean()) or 1.0
-        # relu has no scale of its own. Other activations bend where their input is about 1.
-        weight = 2.0 if leaf.activation == "relu" else 2.0 * square ** (-1 / leaf.depth)
-        bias = weight * square  # which puts the units' bends among the data
-        values["weight_variance"] = weight
-        values["bias_variance"] = bias if leaf.activation == "relu" else min(bias, 1.0)
+        if leaf.activation == "relu":  # no scale of its own; this bias puts bends among the data
+            weight, bias = 2.0, 2.0 * square
+        elif square < 1:  # others bend where their input is about 1, which some layer must reach
+            weight = 2.0 * square ** (-1 / leaf.depth)
+            bias = min(weight * square, 1.0)
+        else:  # the first layer bends, and the bias must not drown what the later ones pass on
+            weight = 2.0 / square
+            bias = min(max(1e6 * min(weight, 1.0) ** leaf.depth, 1e-100), 1.0)
+        values = {"weight_variance": weight, "bias_variance": bias}
     return leaf._replace(**{name: _set(given[name], x, anew) for name, x in values.items()})
 
 
@@ -144,8 +149,11 @@ def _levelled(kernel: Kernel, target: float, scales: Scales, anew: bool, additiv
         return kernel
     if additive and isinstance(kernel, Constant):
         target = scales.mean_square
-    elif additive and isinstance(kernel, Linear) and scales.has_intercept:
-        points = points - scales.centre  # only the slope is left for it to explain
+    elif additive and scales.has_intercept:  # which takes the level, leaving a slope or steps
+        if isinstance(kernel, Linear):
+            points = points - scales.centre
+        elif isinstance(kernel, Brownian) and len(scales.active(kernel)) == 1:
+            points = points - points.min(axis=0)
     if not isinstance(kernel, Stationary):
         level = _level(kernel._replace(variance=None), points, scales)
         if additive and isinstance(kernel, NeuralNetwork) and scales.has_intercept:
