@@ -115,11 +115,35 @@ def test_bad_use_is_explained():
         GaussianProcessRegressor().predict(X)
     for settings, message in [
         ({"optimizer": "adam"}, "optimizer must be"),
+        ({"n_restarts_optimizer": -1}, "n_restarts_optimizer must be"),
         ({"alpha": [1, 2]}, "alpha has shape"),
         ({"kernel": sk.RBF() + WHITE, "noise_variance": 1}, "both give the noise"),
     ]:
         with pytest.raises(ValueError, match=message):
             GaussianProcessRegressor(**settings).fit(X, y)
+
+
+def test_a_failed_refit_leaves_no_mixture():
+    X, y = sample_data(9)
+    model = GaussianProcessRegressor().fit(X, y).set_params(kernel=k.RBF([1, 2]), normalize_y=True)
+    with pytest.raises(ValueError, match="lengthscale"):
+        model.fit(X, 100 * y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_masked_values_are_refused():
+    X, y = sample_data(9)
+    with pytest.raises(ValueError, match="y has a masked value"):
+        GaussianProcessRegressor().fit(X, np.ma.masked_greater(y, y.mean()))
+    with pytest.raises(ValueError, match="X has a masked value"):
+        GaussianProcessRegressor().fit(X, y).predict(np.ma.masked_greater(X, 0.5))
+
+
+def test_a_unit_variance_on_raw_data_is_not_silently_flat():
+    X, y = sample_data(60)
+    with pytest.warns(fastgp.ConvergenceWarning, match="standardise"):
+        GaussianProcessRegressor(sk.RBF() + WHITE).fit(X, 1e4 * (y - y.mean()))
 
 
 def test_a_frames_names_reach_the_kernel():

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import Kernel as TheirKernel
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastgp._checks import Array, real_array, variances, with_names
+from fastgp._checks import Array, real_array, variances, whole_number, with_names
 from fastgp.fitting.fit import fit
 from fastgp.kernels import Matern52
 from fastgp.means import Trend
@@ -35,6 +35,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """
 
     posterior_: Posterior
+    _plain: tuple[int] | None
     _units: tuple[Array, Array] | None  # the mean and spread that normalize_y took out of y
 
     def __init__(
@@ -69,6 +70,12 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"optimizer must be {_OPTIMISER!r} or None, not {self.optimizer!r}. For an "
                 "optimiser of your own, use fastgp.MarginalLikelihood."
             )
+        if self.n_restarts_optimizer is not None:
+            whole_number(self.n_restarts_optimizer, "n_restarts_optimizer")
+        if hasattr(self, "posterior_"):
+            del self.posterior_  # so that a failure leaves no mixture of two fits
+        self._plain = None
+        _refuse_masked(X=X, y=y)
         points, values = validate_data(self, X, y, multi_output=True, y_numeric=True)
         values = real_array(values, "y")
         values = values[:, 0] if values.shape[1:] == (1,) else values
@@ -184,6 +191,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ):
             return points
         check_is_fitted(self, "posterior_")
+        _refuse_masked(X=X)
         checked: Array = validate_data(self, X, reset=False)
         return checked
 
@@ -198,3 +206,10 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         of_std = of_variance[0].T / np.where(std > 0, 2 * std, np.inf)
         scale = 1.0 if self._units is None else self._units[1]
         return (scale * of_mean[0].T).T, (scale * of_std).T
+
+
+def _refuse_masked(**arguments: Any) -> None:
+    """scikit-learn's validation would drop a mask, and use the numbers under it."""
+    for name, value in arguments.items():
+        if isinstance(value, np.ma.MaskedArray):
+            real_array(value, name)
