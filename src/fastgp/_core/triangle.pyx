@@ -11,7 +11,6 @@ from fastgp._core.vector cimport LANES, VECTORS, WIDTH, padded, total, vec, vect
 
 cdef enum:
     GROUPED = 96  # columns that share a narrow panel's trip from memory, at most
-    WIDE = 192  # columns in a panel that BLAS works on
     STREAMING_COST = 4  # a flop that waits on memory, in matrix flops
     SHARED_VECTOR_SIZE = 620  # from here, threads share even one right-hand side
     BAND = 16  # panels' worth of rows that a back substitution finishes at a time
@@ -20,8 +19,8 @@ cdef enum:
 # The last inverse's storage, by size. A fit asks for it again at once, and fresh pages are slow.
 cdef dict spare = {}
 
-# The size from which BLAS's panels measure faster than ours. It knows better instructions than
-# a baseline build does.
+# About where BLAS's panels catch up with ours. That is soon in a baseline build, since BLAS may
+# use instructions that it cannot.
 blas_size = 12_000 if WIDTH > 2 else 500
 
 
@@ -35,7 +34,7 @@ cdef class Triangle:
         cdef Py_ssize_t index, shared = 0
         if base is not None:  # a last panel that is to grow cannot be shared
             shared = base.count if size == base.size else base.size // base.width
-        cdef Py_ssize_t width = base.width if shared else WIDE if size >= blas_size else LANES
+        cdef Py_ssize_t width = base.width if shared else width_for(size)
         self.size, self.width, self.count = size, width, (size + width - 1) // width
         self.padded_size, self.calls_blas = self.count * width, width > LANES
         self.group = 1 if self.calls_blas else max(1, min(GROUPED // LANES, size // 250))
@@ -171,6 +170,11 @@ cdef class Triangle:
                     for j in range(width):
                         out[index * width + j] += strip[i * width + j] * strip[i * width + j]
         return result[:self.size]
+
+
+cdef Py_ssize_t width_for(Py_ssize_t size) except -1:
+    """BLAS is faster on wider panels, so long as there are enough to share out."""
+    return LANES if size < blas_size else 192 if size < 8000 else 480
 
 
 cdef inline Py_ssize_t offset(Py_ssize_t index, Py_ssize_t width) noexcept nogil:
