@@ -144,7 +144,8 @@ def main(trials=10_000, first=0):
             slowest = max(slowest, (time.process_time() - start, seed))
     peak = peak_memory() - memory
     print(f"{dict(outcomes)}; at most {slowest[0]:.2f} s (seed {slowest[1]}), {peak / 1e6:.0f} MB")
-    return outcomes["wrong"] > 0 or slowest[0] > 5 or peak > 2e8
+    # The address sanitiser alone holds up to 256 MB of freed memory.
+    return outcomes["wrong"] > 0 or slowest[0] > 5 or peak > 5e8
 
 
 if __name__ == "__main__":
