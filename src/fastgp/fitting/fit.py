@@ -12,12 +12,12 @@ from fastgp._checks import whole_number
 from fastgp._data import Data
 from fastgp._warnings import ConvergenceWarning
 from fastgp.constraints import Given, hyperparameter
-from fastgp.fitting.learning import learn
+from fastgp.fitting.learning import Request, learn
 from fastgp.fitting.likelihood import checked_flag
 from fastgp.fitting.progress import Progress
 from fastgp.fitting.search import Options
 from fastgp.inference import Model, Problem
-from fastgp.kernels import Kernel, Matern52
+from fastgp.kernels import Kernel
 from fastgp.kernels._base import checked_kernel
 from fastgp.means import Mean, Trend, checked_mean
 from fastgp.posterior import Posterior, per_output, solve
@@ -64,7 +64,7 @@ def fit(
         _refuse_early(data, checked)
     with closing(options.progress):
         outcomes = [
-            learn(data.column(index) if separate else data, *each, options)
+            learn(data.column(index) if separate else data, each, options)
             for index, each in enumerate(checked)
         ]
     for index, outcome in enumerate(outcomes):
@@ -74,19 +74,19 @@ def fit(
     return solve(data, [outcome.model for outcome in outcomes], separate)
 
 
-def _refuse_early(data: Data, outputs: list[tuple[Any, Any, Any, Any]]) -> None:
+def _refuse_early(data: Data, requests: list[Request]) -> None:
     """Raises now what a later output, or all their factors together, would raise after the work."""
     solvers = Counter[Solver]()
-    for index, (kernel, _, mean, solver) in enumerate(outputs):
-        if not isinstance(solver, Vecchia | Inducing):  # which are dear to set up
-            model = Model(kernel or Matern52(), 1.0, mean, solver)
+    for index, request in enumerate(requests):
+        if not isinstance(request.solver, Vecchia | Inducing):  # which are dear to set up
+            model = Model(request.first_kernel, 1.0, request.mean, request.solver)
             solvers[Problem(data.column(index), model, gradients=True).solver] += 1
     for solver, count in solvers.items():
         solver._require_room_for(len(data.X), count)
 
 
-def _checked(kernel: Any, noise: Any, mean: Any, solver: Any) -> tuple[Any, Any, Any, Any]:
-    return (
+def _checked(kernel: Any, noise: Any, mean: Any, solver: Any) -> Request:
+    return Request(
         None if kernel is None else checked_kernel(kernel),
         hyperparameter(noise, "noise_variance", zero=True),
         checked_mean(mean),

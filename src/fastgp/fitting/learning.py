@@ -1,7 +1,7 @@
 """One output's fit: which rows it learns from, at which scales it searches, and its verdict."""
 
 import math
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,51 +21,53 @@ _WITNESS_ROWS = 300  # on which the default kernel gives a second opinion
 _SATURATING = 30.0  # a network's input
 
 
-def learn(
-    data: Data,
-    kernel: Kernel | None,
-    noise: Hyperparameter,
-    mean: Mean,
-    solver: Solver | None,
-    options: Options,
-) -> Outcome:
+class Request(NamedTuple):
+    """The model that the user asked for, checked. None leaves the choice to the fit."""
+
+    kernel: Kernel | None
+    noise: Hyperparameter
+    mean: Mean
+    solver: Solver | None
+
+    @property
+    def first_kernel(self) -> Kernel:
+        """The kernel that the search starts with."""
+        return self.kernel or Matern52()
+
+
+def learn(data: Data, request: Request, options: Options) -> Outcome:
     """The best model found for one output."""
-    if options.priors and data.known_variance is None and not bounds_of(noise)[0]:
+    if options.priors and data.known_variance is None and not bounds_of(request.noise)[0]:
         data = _without_copies(data)
-    given = kernel or Matern52()
-    scales = Scales(data, mean, given)
+    given = request.first_kernel
+    scales = Scales(data, request.mean, given)
     leaves = [leaf for leaf in given._leaves() if isinstance(leaf, Stationary)]
     features = sorted({feature for leaf in leaves for feature in scales.active(leaf)})
-    closer = scales.closer(features) if options.restarts != 0 and scales.informative else None
-    search = partial(_search, data, kernel, noise, mean, solver, options)
-    if closer is None:
-        best = search(scales)
+    if options.restarts != 0 and (closer := scales.closer(features)):
+        best = _search_both(data, request, options, scales, closer)
     else:
-        trial, many = search, len(data.X) > MANY_ROWS
-        if many:  # too many to search twice
-            part = closer.subset(data, MANY_ROWS // 2)
-            trial = partial(_search, part, kernel, noise, Trend(0), None, options)
-        best, rival = trial(scales), trial(closer)
-        if rival.value > best.value + _NOTHING:
-            best, scales = rival, closer
-        if many:
-            best = search(scales)
-    is_default = kernel is None and mean == Trend(0)
+        best = _search(data, request, options, scales)
+    is_default = request.kernel is None and request.mean == Trend(0)
     if is_default or best.failure or data.known_variance is not None:
         return best
-    return best._replace(failure=_second_opinion(data, best, noise, scales, options))
+    return best._replace(failure=_second_opinion(data, best, request.noise, scales, options))
 
 
-def _search(
-    data: Data,
-    kernel: Kernel | None,
-    noise: Hyperparameter,
-    mean: Mean,
-    solver: Solver | None,
-    options: Options,
-    scales: Scales,
+def _search_both(
+    data: Data, request: Request, options: Options, plain: Scales, closer: Scales
 ) -> Outcome:
-    given = kernel or Matern52()
+    """The search at the plain scales, unless that at the closer ones is clearly better."""
+    part, trial = data, request
+    if len(data.X) > MANY_ROWS:  # too many to search twice
+        part = closer.subset(data, MANY_ROWS // 2)
+        trial = request._replace(mean=Trend(0), solver=None)
+    usual, rival = (_search(part, trial, options, scales) for scales in (plain, closer))
+    scales, best = (closer, rival) if rival.value > usual.value + _NOTHING else (plain, usual)
+    return best if part is data else _search(data, request, options, scales)
+
+
+def _search(data: Data, request: Request, options: Options, scales: Scales) -> Outcome:
+    (kernel, noise, mean, solver), given = request, request.first_kernel
     start, start_noise = completed(given, scales), completed_noise(noise, scales)
     model = Model(start, float(value_of(start_noise)), mean, solver)
     if not scales.informative:
@@ -103,7 +105,7 @@ def _second_opinion(
     part = Data(data.X, data.names, scales.residuals[0], None)
     if len(data.X) > _WITNESS_ROWS:
         part = scales.subset(data, _WITNESS_ROWS)
-    usual = learn(part, None, noise, Trend(0), None, Options(True, None, options.progress))
+    usual = learn(part, Request(None, noise, Trend(0), None), Options(True, None, options.progress))
     quieter = usual.model.noise_variance < found.model.noise_variance / 4
     return suspicion if usual.gain > _PLENTY and (quieter or abs(found.gain) < _NOTHING) else None
 
