@@ -70,6 +70,14 @@ def wine(folder):
     return data[:, 1:], data[:, 0]
 
 
+def tumours(folder):
+    """The mean concavity of cell nuclei from five other measurements."""
+    from sklearn.datasets import load_breast_cancer
+
+    data = load_breast_cancer().data[:400]
+    return data[:, [0, 4, 5, 8, 9]], data[:, 6]
+
+
 def statsmodels(name, target, features):
     def load(folder):
         from statsmodels import datasets
@@ -128,6 +136,25 @@ def franke(a, b):
     return 0.75 * hills + 0.5 * mound - 0.2 * pit
 
 
+def currin(a, b):
+    ratio = np.polyval([2300, 1900, 2092, 60], a) / np.polyval([100, 500, 4, 20], a)
+    return (1 - np.exp(-0.5 / b)) * ratio
+
+
+def dette(a, b, c):
+    valley = 4 * (a - 2 + 8 * b - 8 * b**2) ** 2 + (3 - 4 * b) ** 2
+    return valley + 16 * np.sqrt(c + 1) * (2 * c - 1) ** 2
+
+
+def short_column(strength, moment, force):
+    """The safety margin of a column 5 wide and 15 deep."""
+    return 1 - 4 * moment / (1125 * strength) - (force / (75 * strength)) ** 2
+
+
+def gramacy_lee(a, b, c, d):
+    return np.exp(np.sin((0.9 * (a + 0.48)) ** 10)) + b * c + d
+
+
 def robot_arm(*x):
     """The reach of four jointed segments, from their angles and then their lengths."""
     return np.abs(np.sum(x[4:] * np.exp(1j * np.cumsum(x[:4], axis=0)), axis=0))
@@ -166,7 +193,7 @@ GROUPS = {
         "friedman": simulator(friedman, [(0, 1)] * 5, 500, noise=0.2, irrelevant=5),
         "ishigami": simulator(ishigami, [(-np.pi, np.pi)] * 3, 300, noise=1.0, irrelevant=1),
     },
-    "validation": {
+    "validation-1": {
         "grunfeld": table(statsmodels("grunfeld", "invest", "value capital year")),
         "sunspots": table(statsmodels("sunspots", "SUNACTIVITY", "YEAR")),
         "anes96": table(statsmodels("anes96", "PID", "selfLR ClinLR DoleLR age educ income")),
@@ -175,14 +202,22 @@ GROUPS = {
         "wing_weight": simulator(wing_weight, WING_WEIGHT, 120, noise=0.3),
         "hartmann6": simulator(hartmann6, [(0, 1)] * 6, 1000, noise=0.05),
     },
-    # For the final check only: a default tuned on these is no longer tested by them.
-    "held-out": {
+    "validation-2": {
         "engel": table(statsmodels("engel", "foodexp", "income")),
         "nile": table(statsmodels("nile", "volume", "year")),
         "star98": table(statsmodels("star98", "PCTAF", "LOWINC PERASIAN AVSALK PERSPENK PTRATIO")),
         "wine": table(wine),
         "franke": simulator(franke, [(0, 1)] * 2, 60),
         "robot_arm": simulator(robot_arm, [(0, 2 * np.pi)] * 4 + [(0, 1)] * 4, 300, noise=0.05),
+    },
+    # For the final check only: a default tuned on these is no longer tested by them.
+    "held-out": {
+        "interest": table(statsmodels("interest_inflation", "R", "year quarter Dp")),
+        "tumours": table(tumours),
+        "currin": simulator(currin, [(0, 1)] * 2, 50),
+        "dette": simulator(dette, [(0, 1)] * 3, 80),
+        "short_column": simulator(short_column, [(3, 7), (1000, 3000), (300, 700)], 100, 0.02),
+        "gramacy_lee": simulator(gramacy_lee, [(0, 1)] * 4, 200, noise=0.1, irrelevant=2),
     },
 }
 SETS = {name: source for group in GROUPS.values() for name, source in group.items()}

@@ -147,6 +147,16 @@ def test_the_evidence_finds_the_smoothness(profile, lengthscale, rng):
     assert type(fit(x, y + 1e-3 * rng.standard_normal(200)).kernel) is profile
 
 
+@pytest.mark.parametrize("solver", [None, solvers.Vecchia(59)], ids=str)
+def test_the_rbf_must_also_predict_left_out_points_better(solver):
+    X = np.random.default_rng(30).uniform(-1, 1, (60, 2))
+    y = 1 / (1 + 9 * np.square(X).sum(axis=1))
+    smooth, rough = fit(X, y, k.RBF()), fit(X, y, k.Matern52())
+    assert smooth.log_marginal_likelihood > rough.log_marginal_likelihood + 3
+    assert np.std(smooth.leave_one_out().mean - y) > np.std(rough.leave_one_out().mean - y)
+    assert type(fit(X, y, solver=solver).kernel) is k.Matern52
+
+
 def test_a_fast_signal_is_not_taken_for_noise(rng):
     x = np.linspace(0, 1, 300)
     gp = fit(x, np.sin(200 * x) + 3 * x + 0.05 * rng.standard_normal(300))

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Periodic
 from fastgp.kernels._stationary import Stationary
 from fastgp.means import Trend
-from fastgp.solvers import Inducing
+from fastgp.solvers import Inducing, Vecchia
 from fastgp.solvers._base import WORST_CONDITION
+from fastgp.validation import leave_one_out
 
 # The least noise, as a share of the kernel's diagonal. A learned one stays further from the limit,
 # where the rounding of the data themselves would start to move the fit.
@@ -142,6 +144,18 @@ class Objective:
     def log_prior(self, theta: Array) -> float:
         """The priors' part of the value, which the covariance's overall scale leaves alone."""
         return self._prior(self._values(theta))[0] if self._prior else 0.0
+
+    def held_out_errors(self, theta: Array) -> Array:
+        """How far the others' exact prediction misses each observation, (n,); NaN if none can."""
+        problem, values = self.problem, self._values(theta)
+        if isinstance(problem.solver, Inducing | Vecchia):
+            problem = Problem(problem.data, problem.model._replace(solver=None))
+        own = values[:-1]
+        with suppress(ValueError):  # some row alone decides a coefficient of the trend
+            if factor := problem.factorise(own, math.hypot(values[-1], self._floor(own))):
+                mean = leave_one_out(Solution(problem, factor, own, problem.columns))[0]
+                return np.asarray(problem.data.y - mean[0])
+        return np.full(len(problem.data.y), math.nan)
 
     def is_floored(self, theta: Array) -> bool:
         """Whether a learned noise is mostly the floor, at an evaluated point."""

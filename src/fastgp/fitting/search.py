@@ -30,6 +30,7 @@ from fastgp.solvers import Inducing, StateSpace, Vecchia, WeightSpace
 _ROUGH, _FINE, _FINEST = 0.03, 1e-3, 1e-5
 _PATIENCE = 10  # how many times its latest gain an ascent is given credit for
 _NEAR = 10.0  # nats below a summit, within which its slopes are taken for a parabola
+_DECISIVE = 20.0  # nats, past which the evidence for the RBF needs no second test
 _SAME = 0.5  # nats, within which two summits are as good as each other
 _FEW_ROWS, MANY_ROWS = 400, 1500  # past these, fewer restarts, and then a search on a subset
 _LINEAR_ALLOWANCE = 30  # times as many rows, for an exact solver of linear cost
@@ -161,6 +162,8 @@ class Search:
                 summit = self._climb(objective, first, _ROUGH, last.value + margin)
                 if summit.value <= last.value + margin:
                     break
+                if profile is RBF and _flatters(Candidate(objective, summit), middle):
+                    break
                 best = Candidate(objective, summit)
             if best is not middle:
                 break
@@ -235,6 +238,20 @@ def _tamed(objective: Objective, theta: Array) -> Array:
     lift = max(variance - offset.dot(objective.noise) + math.log(1e-5), 0.0)
     start: Array = theta - excess * lengthscales + lift * objective.noise
     return start
+
+
+def _flatters(smooth: Candidate, rough: Candidate) -> bool:
+    """Whether the evidence prefers the RBF, though it predicts left-out observations worse.
+
+    On a function that is smooth in most places, the RBF gains evidence there, and is wrong and
+    sure of itself in the rest.
+    """
+    if smooth.summit.value > rough.summit.value + _DECISIVE:
+        return False
+    objective, theta = rough.objective, rough.summit.theta
+    noise = objective.problem.noise(objective.noise_share(theta) * objective.scales.variance)
+    errors = [each.objective.held_out_errors(each.summit.theta) for each in (smooth, rough)]
+    return bool(np.sum((errors[0] ** 2 - errors[1] ** 2) / noise) > 0)
 
 
 def _heads_for(summit: Summit, theta: Array, value: float, gradient: Array) -> bool:
