@@ -70,7 +70,8 @@ def test_their_kernels_give_their_predictions(kernel, features, normalize_y):
         for extra in ({"return_std": True}, {"return_cov": True}):
             results = ours.predict(queries, **extra), theirs.predict(queries, **extra)
             for actual, expected in zip(*results, strict=True):
-                assert_allclose(actual, expected, rtol=1e-8, atol=1e-10, strict=True)
+                assert np.shape(actual) == np.shape(expected)
+                assert_allclose(actual, expected, rtol=1e-8, atol=1e-10)
         assert_allclose(ours.log_marginal_likelihood_value_, theirs.log_marginal_likelihood_value_)
         assert_allclose(ours.kernel_(X), kernel(X))
 
