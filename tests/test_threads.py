@@ -48,6 +48,18 @@ def test_overlapping_calls_restore_the_blas_thread_count(panels):
     assert thread_counts() == before
 
 
+def test_the_count_is_restored_by_whichever_thread_leaves_last():
+    before = thread_counts()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(serial_blas.__enter__).result()
+        with serial_blas:
+            other.submit(serial_blas.__exit__).result()
+        assert thread_counts() == before
+        other.submit(results).result()
+        with threadpool_limits(1):  # the other thread, still alive, has kept no hold on the limit
+            assert serial_blas.allowed() == 1
+
+
 def test_subnormal_numbers_survive_a_call():
     results()
     assert sys.float_info.min / 4 > 0

@@ -21,6 +21,18 @@ def _cores() -> int:
     return cores or 1
 
 
+def _set_counts(counts: list[int]) -> None:
+    for library, count in zip(libraries(), counts, strict=True):
+        # Under OpenMP a limit belongs to one thread: our workers would not feel it, and no other
+        # thread could restore it.
+        if getattr(library, "threading_layer", None) == "pthreads":
+            # From 3.8, threadpoolctl ignores every thread but the first that sets a limit.
+            release = getattr(library, "clear_controlling_thread", lambda force: None)
+            release(force=True)
+            library.set_num_threads(count)
+            release(force=True)
+
+
 class _SerialBlas:
     """Holds BLAS to one thread, since its spinning workers would fight ours for the cores.
 
@@ -36,19 +48,14 @@ class _SerialBlas:
         with self._lock:
             if not self._users:
                 self._counts = [library.get_num_threads() for library in libraries()]
-                for library in libraries():
-                    library.set_num_threads(1)
+                _set_counts([1] * len(self._counts))
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._restore()
-
-    def _restore(self) -> None:
-        for library, count in zip(libraries(), self._counts, strict=True):
-            library.set_num_threads(count)
+                _set_counts(self._counts)
 
     def allowed(self) -> int:
         """How many threads the user allows, whatever we have lowered the count to."""
@@ -59,7 +66,7 @@ class _SerialBlas:
     def after_fork(self) -> None:
         """The child has none of the threads that held the lock or the limit."""
         if self._users:
-            self._restore()
+            _set_counts(self._counts)
         self._lock, self._users = threading.RLock(), 0
         _cores.cache_clear()
 
