@@ -259,6 +259,8 @@ def _by_name(X: Any, names: tuple[Hashable, ...], name: str) -> Array | None:
 
 
 def _from_frame(frame: Any, labels: tuple[Hashable, ...], name: str) -> Array:
+    if (whole := _plain_numbers(frame, labels)) is not None:
+        return whole
     # Column by column: converting a whole frame finds a common type first, which silently rounds
     # large integers and, in Polars, turns dates into numbers.
     array = np.empty((len(frame[labels[0]] if labels else frame), len(labels)))
@@ -268,6 +270,23 @@ def _from_frame(frame: Any, labels: tuple[Hashable, ...], name: str) -> Array:
             raise ValueError(f"{name} has sequences in column {label!r}. Split it into columns.")
         array[:, position] = column
     return _finite(array, name, labels)
+
+
+def _plain_numbers(frame: Any, labels: tuple[Hashable, ...]) -> Array | None:
+    """The columns of a frame that holds nothing to refuse, in one go, which is far quicker."""
+    types = frame.dtypes if hasattr(frame, "get_column") else ()  # Polars'
+    if not hasattr(frame, "iloc") and not (types and all(each.is_numeric() for each in types)):
+        return None
+    present = tuple(frame.columns)
+    if len(present) != len(labels):
+        return None
+    whole = frame.to_numpy()
+    if whole.dtype.kind not in "fiu" or not whole.size:
+        return None
+    array: Array = whole.astype(np.float64, order="C")
+    if present != labels:
+        array = array.take([present.index(label) for label in labels], axis=1)
+    return array if np.abs(array).max() < _EXACT_INTEGERS else None  # NaN fails too
 
 
 def _convert(value: Any, name: str, labels: Names = None) -> Array:

@@ -285,22 +285,33 @@ cdef void brownian(
 cdef void brownian_by_rows(
     Program program, Node* node, Tile tile, const double* weights, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, a, b
+    cdef Py_ssize_t i, a, block, b, j
     cdef Axis* axes = program.axes + node.first_axis
     cdef const double* row
-    cdef const double* lane
-    cdef double term, x, other
+    cdef const double* lanes
+    cdef double[LANES] sums, terms
+    cdef double x
     for i in range(tile.rows.start, tile.rows.stop):
         row = row_of(program, tile, i)
-        for j in range(tile.blocks * LANES):
-            lane = tile.lanes + place(j, program.coordinates)
-            for a in range(node.axis_count):
-                term = program.values[node.last] * (<double*>entries(weights, tile, i, 0))[j]
+        for a in range(node.axis_count):
+            for j in range(LANES):
+                sums[j] = 0.0
+            for block in range(tile.blocks):
+                memcpy(terms, entries(weights, tile, i, block), sizeof(terms))
                 for b in range(node.axis_count):
-                    x, other = row[axes[b].feature * LANES], lane[axes[b].feature * LANES]
-                    # At the kink, the average of the two one-sided slopes.
-                    term *= min(x, other) if b != a else (x < other) + 0.5 * (x == other)
-                out[i * program.features + axes[a].feature] += term
+                    x = row[axes[b].feature * LANES]
+                    lanes = <double*>lanes_of(program, tile, block, axes[b].feature)
+                    if b == a:  # at the kink, the average of the two one-sided slopes
+                        for j in range(LANES):
+                            terms[j] *= 1.0 if x < lanes[j] else 0.5 if x == lanes[j] else 0.0
+                    else:
+                        for j in range(LANES):
+                            terms[j] *= min(x, lanes[j])
+                for j in range(LANES):
+                    sums[j] += terms[j]
+            out[i * program.features + axes[a].feature] += program.values[node.last] * total(
+                vectors(sums)[0] + vectors(sums)[1] + vectors(sums)[2]
+            )
 
 
 # Kernels written in Python

@@ -126,7 +126,7 @@ cdef double cancellation(const double* upper, const double* root, Py_ssize_t p) 
 
 cdef bint threads_hinder(double p, double count, double length) noexcept:
     """Whether the work is enough for BLAS to start threads, yet too little for them to pay."""
-    return 500 < p * count * (length + p) < 1e9
+    return count * (length + p) >= 1024 and p * count * (length + p) < 1e9
 
 
 cdef int reduce(
