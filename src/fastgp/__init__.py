@@ -3,18 +3,17 @@
 from fastgp import kernels, reference, solvers
 from fastgp._core.prediction import GradientPrediction, Prediction
 from fastgp._core.predictor import predict
+from fastgp._prior import prior
 from fastgp._warnings import ConvergenceWarning, NumericalWarning
-from fastgp.component import Component
 from fastgp.config import show_config
 from fastgp.constraints import Bounded, Fixed
 from fastgp.fitting.fit import fit
 from fastgp.fitting.likelihood import MarginalLikelihood
 from fastgp.gaussian import Gaussian
-from fastgp.joint import prior
 from fastgp.kernels._evaluation import squared_distances
 from fastgp.linear import linear_regression
 from fastgp.means import Trend
-from fastgp.posterior import Posterior, condition, load
+from fastgp.posterior import Component, Posterior, condition, load
 
 __version__ = "0.1.0"
 

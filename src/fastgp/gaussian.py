@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
-from ._checks import (
+from fastgp._checks import (
     Array,
     frozen,
     query_inputs,
@@ -20,8 +20,8 @@ from ._checks import (
     row_indices,
     whole_number,
 )
-from ._memory import require_memory
-from ._warnings import NumericalWarning
+from fastgp._memory import require_memory
+from fastgp._warnings import NumericalWarning
 
 _EPS = float(np.finfo(np.float64).eps)
 _LOG_2PI = math.log(2 * math.pi)

@@ -6,11 +6,7 @@ A = cov(f + noise), the solver factorises A, and β is a least-squares problem i
 """
 
 import math
-import sys
-import traceback
-import warnings
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,25 +15,22 @@ from fastgp._checks import Array
 from fastgp._core.arrays import filled
 from fastgp._core.basis import Basis
 from fastgp._core.conditional import Conditional
-from fastgp._core.matrices import diagonal
 from fastgp._core.regression import Regression
 from fastgp._data import Data
 from fastgp._functions import known_mean
 from fastgp._memory import require_memory
 from fastgp._separation import Separation, separate
-from fastgp._warnings import NumericalWarning
 from fastgp.kernels import Kernel
 from fastgp.kernels._split import MOST_FEATURES, split
 from fastgp.means import Mean, Trend, TrendBasis
 from fastgp.solvers import Solver, WeightSpace
-from fastgp.solvers._base import WORST_CONDITION, Factor
+from fastgp.solvers._base import Factor
 from fastgp.solvers._choice import choose
 from fastgp.solvers._weight_space import NoiseFactor
 
 _LOG_2PI = math.log(2 * math.pi)
 _CHEAP_FEATURES = 64  # beyond this, features are explicit only while they are fewer than the rows
 _COSTLY_CANCELLATION = 1e8  # among the explicit features: beyond it, they are restated
-_RUINOUS_CANCELLATION = 1e13
 _NO_TREND = TrendBasis([], [], 0.0)
 
 
@@ -102,58 +95,6 @@ class Problem:
         if values is not program.parameters:
             program = program.with_values(values)
         return self._factoriser(program, noise)
-
-    def solve(self) -> "Solution":
-        """The model as given, with the least jitter that makes A safe to factorise."""
-        values, noise_variance = self.split.values, self.model.noise_variance
-        if factor := self.factorise(values, noise_variance):
-            return self.solution(factor, 0.0)
-        for jitter in self._jitters():
-            if factor := self.factorise(values, noise_variance + jitter):
-                return self.solution(factor, jitter)
-        raise ValueError(
-            f"kernel does not give a positive definite matrix on X, even with {jitter:.3g} added "
-            "to the diagonal. If it is a Custom kernel, check that it is a valid covariance."
-        )
-
-    def solution(self, factor: Factor, jitter: float) -> "Solution":
-        """The model as given, from a factor that holds this much jitter."""
-        solution = Solution(self, factor, self.split.values, self.columns, jitter)
-        if not math.isfinite(solution.log_likelihood):
-            raise ValueError(
-                "The log marginal likelihood overflows: y, mean or X is far out of scale with the "
-                "kernel's and the noise's variance. Rescale them."
-            )
-        if solution.regression.cancellation > _RUINOUS_CANCELLATION:
-            _warn(
-                "Some features of the kernel or the trend are so large and so alike on X that "
-                "rounding changes the result. Centre X, drop repeated features, or lower the "
-                "variance of those terms."
-            )
-        if jitter:
-            solution.warn_if_jitter_matters()
-        return solution
-
-    def _jitters(self) -> list[float]:
-        """In rising order. Rows of little prior variance need less than a few huge ones would."""
-        jitters: list[float] = (self.least_jitter() * 10.0 ** np.arange(9)).tolist()
-        program = self.split.program
-        if program is not None and not program.stationary:
-            needs = np.sort(diagonal(program, self.data.X)) / WORST_CONDITION
-            for need in needs[len(needs) // 2], needs[len(needs) // 10]:
-                if 0 < need < jitters[0] / 10:
-                    jitters.insert(0, float(need))
-        return jitters
-
-    def least_jitter(self) -> float:
-        """The least jitter worth trying on a row of average prior variance."""
-        scale = 0.0
-        if self.split.program is not None:
-            scale = float((diagonal(self.split.program, self.data.X) / len(self.data.X)).sum())
-        if not math.isfinite(scale):
-            raise ValueError("kernel overflows on X. Rescale X, or lower the kernel's variance.")
-        scale = scale if scale > 0 else _spread(self.columns[self.basis.size :]) ** 2
-        return scale / WORST_CONDITION
 
 
 class Solution:
@@ -221,32 +162,3 @@ class Solution:
             excess = (mean * mean).sum(axis=1) + outputs * ((root * root).sum(axis=1) - 1)
             by_values += 0.5 * np.einsum("j,jv", excess, self.problem.split.powers)
         return by_values, by_noise
-
-    def warn_if_jitter_matters(self) -> None:
-        """Jitter acts as noise, which moves the mean off the data by jitter · A⁻¹(y - Φβ)."""
-        problem = self.problem
-        solved = self.factor.solve(self.regression.columns[: self.outputs])
-        miss = self.jitter * np.abs(solved)
-        spread = np.array([[_spread(y)] for y in problem.columns[problem.basis.size :]])
-        tolerated = 1e-4 * spread + np.sqrt(problem.noise(problem.model.noise_variance))
-        if np.any(miss > tolerated):
-            _warn(
-                f"The covariance matrix is nearly singular, and with the jitter of "
-                f"{self.jitter:.3g} that it needs, the mean misses y by up to {miss.max():.3g} "
-                f"(row {miss.max(axis=0).argmax()}). The data may have conflicting repeats or be "
-                "rougher than the kernel: raise noise_variance, or shorten the lengthscale."
-            )
-
-
-def _spread(values: Array) -> float:
-    """A positive size for some observations."""
-    largest = float(np.abs(values).max())
-    return largest * max(float((values / largest).std()), 1e-8) if largest else 1.0
-
-
-def _warn(message: str) -> None:
-    """Points at the user's call, which reaches here by many routes."""
-    frames = traceback.walk_stack(sys._getframe())
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
-    depth = len(list(takewhile(lambda name: name.startswith("fastgp."), modules)))
-    warnings.warn(message, NumericalWarning, stacklevel=1 + depth)

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastgp._checks import Array, column_names, real_array, training_inputs, whole_number
 from fastgp._memory import require_memory
+from fastgp._prior import prior
 from fastgp.gaussian import Gaussian
-from fastgp.joint import prior
 from fastgp.kernels import Kernel
 from fastgp.posterior import Posterior
 

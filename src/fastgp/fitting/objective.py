@@ -18,9 +18,9 @@ from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Periodic
 from fastgp.kernels._stationary import Stationary
 from fastgp.means import Trend
+from fastgp.posterior import leave_one_out
 from fastgp.solvers import Inducing, Vecchia
 from fastgp.solvers._base import WORST_CONDITION
-from fastgp.validation import leave_one_out
 
 # The least noise, as a share of the kernel's diagonal. A learned one stays further from the limit,
 # where the rounding of the data themselves would start to move the fit.

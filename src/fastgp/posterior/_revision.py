@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastgp._data import Data
 from fastgp.inference import Problem, Solution
+from fastgp.posterior._safeguards import checked_solution, least_jitter, solve_safely
 from fastgp.solvers._base import Factor
 
 _STALE = 200  # jitter this far above what the data call for is a leftover of rows that have gone
@@ -31,8 +32,8 @@ def _revised(
     alike = problem.split is old.problem.split and type(problem.solver) is type(old.problem.solver)
     factor = revise(problem) if alike else None
     if factor is None or (old.jitter and shrinks and _is_stale(old.jitter, problem, factor)):
-        return problem.solve()
-    return problem.solution(factor, old.jitter)
+        return solve_safely(problem)
+    return checked_solution(problem, factor, old.jitter)
 
 
 def _is_stale(jitter: float, problem: Problem, factor: Factor) -> bool:
@@ -42,4 +43,4 @@ def _is_stale(jitter: float, problem: Problem, factor: Factor) -> bool:
     """
     once = jitter * factor.solve(np.random.default_rng(0).standard_normal((1, len(problem.data.X))))
     share = np.abs(jitter * factor.solve(once)).max() / np.abs(once).max()
-    return bool(share < 1 / _STALE or jitter > _STALE * problem.least_jitter())
+    return bool(share < 1 / _STALE or jitter > _STALE * least_jitter(problem))

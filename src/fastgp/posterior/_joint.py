@@ -1,32 +1,17 @@
-"""A process at finitely many points, as a multivariate Gaussian."""
+"""The posterior's covariance between queries, with that of the explicit features' weights."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg.blas import dgemm
 
-from fastgp._checks import Array, training_inputs
+from fastgp._checks import Array
 from fastgp._core.basis import Basis
 from fastgp._core.blas_threads import serial_blas
 from fastgp._core.conditional import Conditional
 from fastgp._core.matrices import diagonal
 from fastgp._core.predictor import Predictor
 from fastgp._core.triangle import Triangle
-from fastgp._functions import Function, known_mean
 from fastgp._memory import require_memory
-from fastgp.gaussian import Gaussian
 from fastgp.inference import Solution
-from fastgp.kernels import Kernel
-from fastgp.kernels._base import checked_kernel
-from fastgp.means import Trend, checked_mean
-
-
-def prior(kernel: Kernel, X: ArrayLike, mean: float | Function = 0.0) -> Gaussian:
-    """The prior at X, (n, d) or (n,), as a `Gaussian` of n dimensions."""
-    points, known = training_inputs(X)[0], checked_mean(mean)
-    if isinstance(known, Trend):
-        raise ValueError("mean is a Trend, whose flat prior has no Gaussian. Give a known mean.")
-    centre = known_mean(known, points) if callable(known) else np.full(len(points), known)
-    return Gaussian._trusted(centre, checked_kernel(kernel)(X))
 
 
 def posterior_covariance(solution: Solution, X: Array) -> tuple[Array, Array]:

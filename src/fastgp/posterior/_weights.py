@@ -10,6 +10,7 @@ from fastgp._checks import Array
 from fastgp.gaussian import Gaussian
 from fastgp.inference import Problem, Solution
 from fastgp.kernels._evaluation import Term
+from fastgp.posterior._safeguards import solve_safely
 from fastgp.solvers import WeightSpace
 
 
@@ -25,7 +26,7 @@ def weights(solution: Solution) -> list[Gaussian | None]:
         kept = np.concatenate([term.kept for term in terms])
         transform = loadings[:, kept][loadings[:, kept].any(axis=1) | ~loadings.any(axis=1)]
     elif math.isfinite(model.kernel._rank(data.X, data.names)):
-        return weights(Problem(data, model._replace(solver=WeightSpace())).solve())
+        return weights(solve_safely(Problem(data, model._replace(solver=WeightSpace()))))
     else:
         return [None] * solution.outputs
     if not transform.size:

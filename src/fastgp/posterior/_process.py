@@ -12,10 +12,10 @@ from fastgp._core.conditional import Conditional
 from fastgp._core.predictor import Predictor
 from fastgp._data import Data
 from fastgp.constraints import show
-from fastgp.fallback import served
 from fastgp.gaussian import Gaussian
 from fastgp.inference import Solution
-from fastgp.joint import posterior_covariance
+from fastgp.posterior._fallback import served
+from fastgp.posterior._joint import posterior_covariance
 
 _Result = TypeVar("_Result")
 

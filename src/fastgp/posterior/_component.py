@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from fastgp._checks import Array, row_indices
 from fastgp._core.basis import Basis
 from fastgp._core.program import Kind, Program
-from fastgp.fallback import served
 from fastgp.inference import Solution
 from fastgp.kernels._base import Product, emit_all
 from fastgp.kernels._evaluation import Instruction, Term
-from fastgp.process import Process
+from fastgp.posterior._fallback import served
+from fastgp.posterior._process import Process
 from fastgp.solvers._weight_space import NoiseFactor
 
 _Result = TypeVar("_Result")

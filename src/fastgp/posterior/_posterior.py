@@ -1,6 +1,5 @@
-"""`condition`, and the posterior that it returns, in the user's shapes and names."""
+"""`condition`, and the posterior that it returns."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,19 +12,20 @@ from fastgp import storage
 from fastgp._checks import Array, frozen, row_indices, with_names
 from fastgp._core.prediction import Prediction
 from fastgp._data import Data
-from fastgp.component import Component
-from fastgp.constraints import Given, hyperparameter, value_of
-from fastgp.fallback import served
+from fastgp.constraints import Given
 from fastgp.inference import Model, Problem, Solution
 from fastgp.kernels import Kernel
-from fastgp.kernels._base import checked_kernel
-from fastgp.means import Mean, checked_mean
-from fastgp.paths import Paths
-from fastgp.process import Process
-from fastgp.revision import extended, reduced
+from fastgp.means import Mean
+from fastgp.posterior._arguments import checked_model, is_several, per_output
+from fastgp.posterior._component import Component
+from fastgp.posterior._fallback import served
+from fastgp.posterior._leave_one_out import leave_one_out
+from fastgp.posterior._paths import Paths
+from fastgp.posterior._process import Process
+from fastgp.posterior._revision import extended, reduced
+from fastgp.posterior._safeguards import solve_safely
+from fastgp.posterior._weights import weights
 from fastgp.solvers import Solver
-from fastgp.validation import leave_one_out
-from fastgp.weights import weights
 
 
 class Posterior(Process):
@@ -221,10 +221,11 @@ def condition(
     data = Data.checked(X, y, known_variance)
     if data.y.ndim == 2:
         given = {"kernel": kernel, "noise_variance": noise_variance, "mean": mean, "solver": solver}
-        if data.outputs_differ or any(map(_is_several, given.values())):
-            return solve(data, [_model(*each) for each in per_output(data, given)], separate=True)
-    model = _model(kernel, noise_variance, mean, solver)
-    return Posterior(data, [Problem(data, model).solve()], False)
+        if data.outputs_differ or any(map(is_several, given.values())):
+            models = [checked_model(*each) for each in per_output(data, given)]
+            return solve(data, models, separate=True)
+    model = checked_model(kernel, noise_variance, mean, solver)
+    return Posterior(data, [solve_safely(Problem(data, model))], False)
 
 
 def load(path: storage.FilePath) -> Posterior:
@@ -240,36 +241,4 @@ def solve(data: Data, models: Sequence[Model], separate: bool) -> Posterior:
     ]
     for solver, count in Counter(problem.solver for problem in problems).items():
         solver._require_room_for(len(data.X), count)
-    return Posterior(data, [problem.solve() for problem in problems], separate)
-
-
-def per_output(data: Data, arguments: dict[str, Any]) -> list[tuple[Any, ...]]:
-    """The arguments for each output, from ones that are shared or are k-tuples."""
-    outputs = data.y.shape[1]
-    for name, value in arguments.items():
-        if _is_several(value) and len(value) != outputs:
-            advice = " For one per observation, use known_variance." * (name == "noise_variance")
-            raise ValueError(f"{name} has {len(value)} items, but y has {outputs} outputs.{advice}")
-    return [
-        tuple(x[i] if _is_several(x) else x for x in arguments.values()) for i in range(outputs)
-    ]
-
-
-def _is_several(value: object) -> bool:
-    return isinstance(value, tuple | list)
-
-
-def _model(kernel: Any, noise_variance: Any, mean: Any, solver: Any) -> Model:
-    # Plain floats skip the checks' calls, which would be a tenth of conditioning a small model.
-    if not (type(noise_variance) is float and 0.0 <= noise_variance < math.inf):
-        noise_variance = float(value_of(checked_noise(noise_variance)))
-    if not (type(mean) is float and math.isfinite(mean)):
-        mean = checked_mean(mean)
-    return Model(checked_kernel(kernel), noise_variance, mean, solver)
-
-
-def checked_noise(noise_variance: Given) -> Any:
-    """The argument, if it is one variance, constrained or not."""
-    if noise_variance is None:
-        raise TypeError("noise_variance must be a number, not None. Only `fit` can choose it.")
-    return hyperparameter(noise_variance, "noise_variance", zero=True)
+    return Posterior(data, [solve_safely(problem) for problem in problems], separate)

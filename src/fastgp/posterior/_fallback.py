@@ -5,6 +5,7 @@ from threading import Lock
 from typing import TypeVar
 
 from fastgp.inference import Problem, Solution
+from fastgp.posterior._safeguards import solve_safely
 from fastgp.solvers import Dense
 
 _Result = TypeVar("_Result")
@@ -28,12 +29,11 @@ def served(solution: Solution, name: str, call: Callable[[Solution], _Result]) -
 
 def _dense(solution: Solution, name: str) -> Solution:
     problem = solution.problem
+    model = problem.model._replace(solver=Dense())
     with vars(solution).setdefault("_lock", Lock()):  # made on demand, since few need one
         if solution.dense is None:
             try:
-                solution.dense = Problem(
-                    problem.data, problem.model._replace(solver=Dense())
-                ).solve()
+                solution.dense = solve_safely(Problem(problem.data, model))
             except MemoryError as error:
                 raise MemoryError(
                     f"{name} needs the dense solver, since {problem.solver!r} does not serve it, "
