@@ -11,12 +11,12 @@ cnp.import_array()
 
 cdef object empty(Py_ssize_t size):
     cdef cnp.npy_intp length = size
-    return cnp.PyArray_EMPTY(1, &length, cnp.NPY_DOUBLE, 0)
+    return cnp.PyArray_SimpleNew(1, &length, cnp.NPY_DOUBLE)
 
 
 cdef object matrix(Py_ssize_t rows, Py_ssize_t columns):
     cdef cnp.npy_intp[2] shape = [rows, columns]
-    return cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+    return cnp.PyArray_SimpleNew(2, shape, cnp.NPY_DOUBLE)
 
 
 cdef object zeros(Py_ssize_t size):

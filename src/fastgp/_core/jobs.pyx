@@ -58,6 +58,7 @@ cdef extern from * nogil:
 
 cdef enum:
     MOST_THREADS = 256
+    ON_STACK = 4096  # doubles of scratch, for which malloc would be a tenth of a small prediction
     FLUSH_SUBNORMALS = 0x8000  # products of tiny covariances would otherwise crawl
     FLOPS_TO_RELEASE_GIL = 200_000
     FLOPS_PER_THREAD = 750_000
@@ -145,10 +146,13 @@ cdef int share(Job job) except -1:
     cdef Py_ssize_t i, threads = 1, size = (job.scratch_size + LINE - 1) // LINE * LINE
     if job.steps > 1 and not job.serial:
         threads = hire(min(job.steps, threads_for(job.flops)) - 1) + 1
-    cdef void* memory = malloc((threads * size + LINE - 1) * sizeof(double))
-    if memory == NULL:
-        raise MemoryError(f"no memory for {threads * size * 8e-9:.3g} GB of working space")
-    cdef double* scratch = next_line(memory)
+    cdef double[ON_STACK] small
+    cdef void* memory = NULL
+    if threads * size + LINE > ON_STACK or LINE == 1:  # the sanitiser must see scratch's true end
+        memory = malloc((threads * size + LINE - 1) * sizeof(double))
+        if memory == NULL:
+            raise MemoryError(f"no memory for {threads * size * 8e-9:.3g} GB of working space")
+    cdef double* scratch = next_line(memory if memory != NULL else <void*>small)
 
     job.threads, job.owner = threads, PyThread_get_thread_ident()
     for i in range(1, threads):

@@ -55,19 +55,30 @@ cdef void add_rows(
     if width > LANES:
         blas.multiply_add(factor, rows, True, width, weights, out, width, 1, count)
         return
-    cdef vec[2][VECTORS] sums  # two sets, to hide the latency of each addition
-    cdef Py_ssize_t pair, i, v
+    cdef vec[VECTORS] sums
+    cdef Py_ssize_t v
+    weighted_rows(sums, rows, weights, count)
     for v in range(VECTORS):
-        sums[0][v] = splat(0)
-        sums[1][v] = splat(0)
-        if count % 2:
-            sums[0][v] = weights[count - 1] * vectors(rows + (count - 1) * LANES)[v]
-    for pair in range(count // 2):
-        for i in range(2):
+        vectors(out)[v] += factor * sums[v]
+
+
+cdef inline void weighted_rows(
+    vec* out, const double* rows, const double* weights, Py_ssize_t count
+) noexcept nogil:
+    cdef vec[4][VECTORS] sums  # four sets, to hide the latency of each addition
+    cdef Py_ssize_t four, i, v
+    for i in range(4):
+        for v in range(VECTORS):
+            sums[i][v] = splat(0)
+    for four in range(count // 4):
+        for i in range(4):
             for v in range(VECTORS):
-                sums[i][v] += weights[2 * pair + i] * vectors(rows + (2 * pair + i) * LANES)[v]
+                sums[i][v] += weights[4 * four + i] * vectors(rows + (4 * four + i) * LANES)[v]
+    for i in range(count // 4 * 4, count):
+        for v in range(VECTORS):
+            sums[0][v] += weights[i] * vectors(rows + i * LANES)[v]
     for v in range(VECTORS):
-        vectors(out)[v] += factor * (sums[0][v] + sums[1][v])
+        out[v] = (sums[0][v] + sums[1][v]) + (sums[2][v] + sums[3][v])
 
 
 cdef void subtract_product(
@@ -110,28 +121,44 @@ cdef void forward(Panel panel, double* strip, Py_ssize_t lanes, Py_ssize_t first
     cdef double* diagonal = panel.data + panel.start * panel.width
     cdef double* reciprocals = diagonal + panel.width * panel.width
     cdef double* out = strip + panel.start * lanes
-    cdef double[WIDTH] x
     cdef const double* above = panel.data + first * panel.width
-    cdef Py_ssize_t group, i, j, depth = panel.start - first
+    cdef Py_ssize_t depth = panel.start - first
     strip += first * lanes
-    if panel.width == LANES and lanes > 1:
-        eliminate(out, above, panel.columns, strip, lanes, depth, reciprocals)
-        return
-    subtract_product(out, above, panel.width, panel.columns, strip, lanes, depth)
     if panel.width > LANES:
+        subtract_product(out, above, panel.width, panel.columns, strip, lanes, depth)
         blas.solve_triangle(diagonal, True, panel.width, out, panel.columns, lanes)
+    elif lanes > 1:
+        eliminate(out, above, panel.columns, strip, lanes, depth, reciprocals)
     else:
-        for group in range(VECTORS):
-            for j in range(WIDTH):
-                x[j] = out[group * WIDTH + j]
-            for i in range(group * WIDTH):
-                for j in range(WIDTH):
-                    x[j] -= diagonal[i * LANES + group * WIDTH + j] * out[i]
-            for j in range(WIDTH):
-                for i in range(j):
-                    x[j] -= diagonal[(group * WIDTH + i) * LANES + group * WIDTH + j] * x[i]
-                x[j] *= reciprocals[group * WIDTH + j]
-                out[group * WIDTH + j] = x[j]
+        eliminate_vector(out, above, panel.columns, strip, depth, reciprocals)
+
+
+cdef inline void eliminate_vector(
+    double* out, const double* a, Py_ssize_t columns, const double* vector, Py_ssize_t depth,
+    const double* reciprocals,
+) noexcept nogil:
+    """`eliminate` for one right-hand side, where each unknown waits for the one before."""
+    cdef vec[VECTORS] rest
+    cdef vec scaled
+    cdef double[WIDTH] x
+    cdef Py_ssize_t group, i, j, v
+    weighted_rows(rest, a, vector, depth)
+    a += depth * LANES
+    for v in range(VECTORS):
+        rest[v] = vectors(out)[v] - rest[v]
+    for group in range(VECTORS):
+        if group * WIDTH >= columns:
+            break
+        # Scaling first leaves one operation between an unknown and the next.
+        scaled = rest[group] * vectors(reciprocals)[group]
+        for j in range(WIDTH):
+            x[j] = (<double*>&scaled)[j]
+            for i in range(j):
+                x[j] -= (a[i * LANES + group * WIDTH + j] * reciprocals[group * WIDTH + j]) * x[i]
+            out[group * WIDTH + j] = x[j]
+            for v in range(group + 1, VECTORS):
+                rest[v] -= x[j] * vectors(a + j * LANES)[v]
+        a += WIDTH * LANES
 
 
 cdef void backward(Panel panel, double* strip, Py_ssize_t lanes) noexcept nogil:

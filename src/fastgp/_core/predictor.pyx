@@ -3,6 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.object cimport PyTypeObject
 
 from fastgp._core cimport arrays
 from fastgp._core.conditional cimport Conditional, Request, advance
@@ -11,11 +12,13 @@ from fastgp._core.prediction import GradientPrediction, Prediction
 
 cnp.import_array()
 
+cdef extern from "Python.h":
+    object new_tuple "PyTuple_Type.tp_new"(PyTypeObject* kind, tuple arguments, void* keywords)
+
 cdef enum:
     MOST_LISTED = 64  # features in a point that is read straight from a list
     MOST_AXES = 64  # NumPy's limit
 
-cdef object new_tuple = tuple.__new__
 cdef object prediction_type = Prediction
 cdef object gradient_prediction_type = GradientPrediction
 
@@ -116,13 +119,18 @@ cdef object answer(Predictor self, X, bint variance, bint include_noise, bint sl
     if axes == 0:
         means, variances = one_mean, one_variance if variance else None
     if slopes:
-        return new_tuple(gradient_prediction_type, (means, variances, mean_slopes, variance_slopes))
-    return new_tuple(prediction_type, (means, variances)) if variance else means
+        return named(gradient_prediction_type, (means, variances, mean_slopes, variance_slopes))
+    return named(prediction_type, (means, variances)) if variance else means
+
+
+cdef inline object named(kind, tuple items):
+    """`kind(*items)` for a named tuple, without its Python constructor."""
+    return new_tuple(<PyTypeObject*>kind, (items,), NULL)
 
 
 cdef inline object result(int axes, cnp.npy_intp* shape, Py_ssize_t size, double** data):
     """A new array that must hold `size` numbers, and where they go."""
-    array = cnp.PyArray_EMPTY(axes, shape, cnp.NPY_DOUBLE, 0)
+    array = cnp.PyArray_SimpleNew(axes, shape, cnp.NPY_DOUBLE)
     data[0] = arrays.vector_data(array, size)
     return array
 

@@ -72,7 +72,7 @@ cdef class Triangle:
         """Strips ← U⁻ᵀ strips."""
         cdef Py_ssize_t index, s, size = self.padded_size * strips.lanes
         for index in range(self.count):
-            if not job.wait(0):
+            if (strips.lanes > 1 or self.calls_blas) and not job.wait(0):
                 break
             for s in range(strips.count):
                 panels.forward(self.panel(index), strips.data + s * size, strips.lanes, 0)
