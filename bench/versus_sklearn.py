@@ -59,7 +59,7 @@ def races(rows, features, ours, theirs):
     y, point, small = np.sin(3 * X).sum(axis=1), Q[:1], rows < 300
     gp = fastgp.condition(X, y, ours, noise_variance=NOISE)
     likelihood = fastgp.MarginalLikelihood(X, y, ours, noise_variance=NOISE)
-    estimator = fastgp.sklearn.GaussianProcessRegressor(ours).fit(X[:70], y[:70]) if small else None
+    estimator = fastgp.sklearn.GaussianProcessRegressor(ours, alpha=NOISE, optimizer=None).fit(X, y)
     peer = GaussianProcessRegressor(theirs, alpha=NOISE, optimizer=None).fit(X, y)
     noisy = 1.0 * theirs + sk.WhiteKernel(NOISE)
     full = GaussianProcessRegressor(noisy, optimizer=None).fit(X, y)

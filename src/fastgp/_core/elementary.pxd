@@ -36,21 +36,22 @@ cdef inline double exp_negative(double x) noexcept nogil:
 
 cdef inline double log1p_positive(double x) noexcept nogil:
     """ln(1 + x) for x ≥ 0, to a few ulps."""
-    cdef Bits mantissa, power
-    mantissa.real = 1.0 + x
-    # Split 1 + x into 2ᵏ·m with m in [√½, √2). The constant is bits(1) - bits(√½).
-    power.integer = (mantissa.integer + 0x00095F619980C433ULL) >> 52
-    mantissa.integer -= (power.integer - 1023) << 52
+    cdef Bits power, inverse
+    # Split 1 + x into 2ᵏ(1 + f), with 1 + f in [√½, √2). The constant is bits(1) - bits(√½).
+    power.real = 1.0 + x
+    power.integer = (power.integer + 0x00095F619980C433ULL) >> 52
+    inverse.integer = (2046 - power.integer) << 52  # 2⁻ᵏ
     power.integer |= 0x4330000000000000ULL  # 2⁵² + k + 1023
     cdef double k = power.real - 4503599627371519.0
-    cdef double f = x if k == 0.0 else mantissa.real - 1.0
+    cdef double f = x * inverse.real + (inverse.real - 1.0)  # x itself where it is small
     cdef double s = f / (2.0 + f)
     cdef double z = s * s
     # ln m = 2 atanh(s), and this is a Chebyshev fit of (atanh(s) / s - 1) / s².
-    cdef double series = 0.3333333333333335 + z * (0.1999999999994962 + z * (
-        0.14285714313047945 + z * (0.1111110555757208 + z * (0.09091445278347801 + z * (
-            0.0766583701508393 + z * 0.07308518774395825)))))
-    return k * 0.6931471805599453 + 2.0 * (s + s * z * series)
+    cdef double w = z * z
+    cdef double even = 0.3333333333333335 + w * (0.14285714313047945 + w * (
+        0.09091445278347801 + w * 0.07308518774395825))
+    cdef double odd = 0.1999999999994962 + w * (0.1111110555757208 + w * 0.0766583701508393)
+    return k * 0.6931471805599453 + 2.0 * (s + s * z * (even + z * odd))
 
 
 cdef inline double atan2_right(double y, double x) noexcept nogil:
