@@ -18,6 +18,12 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def limit_memory(monkeypatch):
+    """A function that puts the test in a container with so many bytes left."""
+    return lambda size: monkeypatch.setattr("fastgp._memory._container_headroom", lambda: [size])
+
+
 @pytest.fixture(scope="session")
 def gpu():
     """Skips a test where there is no GPU to run it on."""

@@ -40,6 +40,14 @@ def name(kernel):
     return type(kernel).__name__
 
 
+def ones(X):
+    return np.ones((len(X), 1))
+
+
+def with_intercept(X):
+    return np.column_stack([ones(X), X])
+
+
 def sample_data(rows, features=3, seed=0):
     rng = np.random.default_rng([seed, rows])
     X = rng.random((rows, features))

@@ -7,15 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same_posterior, expressions, sample_data, sizes
+from support import assert_same_posterior, expressions, sample_data, sizes, with_intercept
 
 import fastgp
 from fastgp import Trend, reference, solvers
 from fastgp import kernels as k
-
-
-def with_intercept(X):
-    return np.column_stack([np.ones(len(X)), X])
 
 
 def first_squared(X):

@@ -67,8 +67,8 @@ def test_jitter_is_added_only_when_needed(kernel, singular, rows):
     assert gp.predict(X).variance.min() >= 0
 
 
-def test_too_many_points_are_refused_at_once(monkeypatch):
-    monkeypatch.setattr("fastgp._memory._container_headroom", lambda: [8e9])
+def test_too_many_points_are_refused_at_once(limit_memory):
+    limit_memory(8e9)
     with pytest.raises(MemoryError, match=r"105 GB.*Vecchia"):
         fastgp.condition(np.zeros((114_671, 2)), np.zeros(114_671), k.RBF())
 

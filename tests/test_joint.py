@@ -3,15 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import expressions, sample_data, sizes
+from support import expressions, ones, sample_data, sizes
 
 import fastgp
 from fastgp import Trend, reference
 from fastgp import kernels as k
-
-
-def ones(X):
-    return np.ones((len(X), 1))
 
 
 def assert_joint_matches_the_reference(kernel, rows, queries, trend):

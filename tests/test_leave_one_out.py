@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from support import expressions, sample_data
+from support import expressions, sample_data, with_intercept
 
 import fastgp
 from fastgp import Trend, reference
@@ -15,7 +15,7 @@ from fastgp import kernels as k
 def test_expressions_match_conditioning_on_the_others(kernel, rows, trend):
     X, y = sample_data(rows)
     known, mean = X[:, 0] / 9, Trend(1) if trend else lambda X: X[:, 1]
-    prior = {"trend": lambda X: np.column_stack([np.ones(len(X)), X])} if trend else {"mean": mean}
+    prior = {"trend": with_intercept} if trend else {"mean": mean}
     gp = fastgp.condition(X, y, kernel, noise_variance=0.05, known_variance=known, mean=mean)
     result = np.transpose(gp.leave_one_out())
     for row in 0, 3, rows - 1:

@@ -147,7 +147,7 @@ TOO_LARGE = {
 
 
 @pytest.mark.parametrize("job", TOO_LARGE)
-def test_a_job_beyond_the_container_is_refused(job, monkeypatch):
-    monkeypatch.setattr("fastgp._memory._container_headroom", lambda: [1e9])
+def test_a_job_beyond_the_container_is_refused(job, limit_memory):
+    limit_memory(1e9)
     with pytest.raises(MemoryError, match=r"needs [\d.]+ GB of memory, but only 1 GB"):
         TOO_LARGE[job]()

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import assert_same_posterior, central_differences, sample_data
+from support import assert_same_posterior, central_differences, sample_data, with_intercept
 
 import fastgp
 from fastgp import MarginalLikelihood, Trend, reference, solvers
@@ -24,10 +24,6 @@ SOLVERS = {
     "vecchia": (lambda X: solvers.Vecchia(neighbors=len(X)), COMPOSITE, 2),
     "inducing": (lambda X: solvers.Inducing(X), COMPOSITE, 2),
 }
-
-
-def with_intercept(X):
-    return np.column_stack([np.ones(len(X)), X])
 
 
 @pytest.fixture(params=SOLVERS)

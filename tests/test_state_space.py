@@ -248,8 +248,8 @@ def test_a_long_series_agrees_with_a_window_of_it():
     assert_allclose(*(g.predict_joint(queries[::999]).covariance for g in (gp, window)), atol=1e-10)
 
 
-def test_too_long_a_series_is_refused_at_once(monkeypatch):
-    monkeypatch.setattr("fastgp._memory._container_headroom", lambda: [1e8])
+def test_too_long_a_series_is_refused_at_once(limit_memory):
+    limit_memory(1e8)
     with pytest.raises(MemoryError, match="state-space solver on 100,000 points"):
         fastgp.condition(np.arange(1e5), np.zeros(100_000), sum([k.Matern52()] * 8))
 

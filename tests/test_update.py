@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same_posterior, expressions, sample_data, sizes
+from support import assert_same_posterior, expressions, ones, sample_data, sizes
 
 import fastgp
 from fastgp import NumericalWarning, Trend, reference
@@ -17,7 +17,7 @@ QUERIES = sample_data(9, seed=1)[0]
 PRIORS = [
     ({"mean": 2.0}, {"mean": 2.0}),
     ({"mean": lambda X: X[:, 1]}, {"mean": lambda X: X[:, 1]}),
-    ({"mean": Trend(0)}, {"trend": lambda X: np.ones(len(X))}),
+    ({"mean": Trend(0)}, {"trend": ones}),
 ]
 
 

@@ -252,8 +252,8 @@ def test_bad_settings_are_refused(arguments, error, message):
         fastgp.condition(*sample_data(9), k.RBF(), solver=Vecchia(*arguments))
 
 
-def test_a_job_too_large_is_refused(monkeypatch):
-    monkeypatch.setattr("fastgp._memory._container_headroom", lambda: [10**9])
+def test_a_job_too_large_is_refused(limit_memory):
+    limit_memory(10**9)
     with pytest.raises(MemoryError, match="fewer neighbors"):
         fastgp.condition(*sample_data(100_000, 1), k.RBF(), solver=Vecchia(1000))
 
