@@ -10,7 +10,7 @@ from fastgp.constraints import Bounded, Fixed
 from fastgp.fitting.fit import fit
 from fastgp.fitting.likelihood import MarginalLikelihood
 from fastgp.gaussian import Gaussian
-from fastgp.kernels._evaluation import squared_distances
+from fastgp.kernels._matrices import squared_distances
 from fastgp.linear import linear_regression
 from fastgp.means import Trend
 from fastgp.posterior import Component, Posterior, condition, load

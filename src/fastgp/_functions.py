@@ -10,7 +10,7 @@ from fastgp._checks import Array, real_array
 Function: TypeAlias = Callable[[Array], Any]
 
 
-def known_mean(function: Function, X: Array) -> Array:
+def mean_values(function: Function, X: Array) -> Array:
     """The user's mean function at X, (m, d), as (m,)."""
     values = real_array(function(X), "The result of mean")
     if values.shape not in ((len(X),), (len(X), 1), ()):

@@ -12,7 +12,7 @@ def require_memory(size_in_bytes: float, job: str, advice: str) -> None:
     """Raise `MemoryError` ("<job> needs 105 GB of memory, ... <advice>") unless the job fits."""
     if size_in_bytes < _ALWAYS_FITS:
         return
-    import psutil  # type: ignore[import-untyped, unused-ignore]
+    import psutil
 
     available = min([psutil.virtual_memory().available, *_container_headroom()])
     if size_in_bytes > available:
@@ -36,11 +36,8 @@ def _container_headroom() -> Iterator[int]:
         if not controllers:
             root, files, prefix = _CGROUPS, ("max", "current"), ""
         elif "memory" in controllers.split(","):  # cgroup v1
-            root, files, prefix = (
-                _CGROUPS / "memory",
-                ("limit_in_bytes", "usage_in_bytes"),
-                "total_",
-            )
+            root, prefix = _CGROUPS / "memory", "total_"
+            files = "limit_in_bytes", "usage_in_bytes"
         else:
             continue
         # Any ancestor can set the limit, and a container often sees its own group as the root.

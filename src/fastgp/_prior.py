@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgp._checks import training_inputs
-from fastgp._functions import Function, known_mean
+from fastgp._functions import Function, mean_values
 from fastgp.gaussian import Gaussian
 from fastgp.kernels._base import Kernel, checked_kernel
 from fastgp.means import Trend, checked_mean
@@ -15,5 +15,5 @@ def prior(kernel: Kernel, X: ArrayLike, mean: float | Function = 0.0) -> Gaussia
     points, known = training_inputs(X)[0], checked_mean(mean)
     if isinstance(known, Trend):
         raise ValueError("mean is a Trend, whose flat prior has no Gaussian. Give a known mean.")
-    centre = known_mean(known, points) if callable(known) else np.full(len(points), known)
+    centre = mean_values(known, points) if callable(known) else np.full(len(points), known)
     return Gaussian._trusted(centre, checked_kernel(kernel)(X))

@@ -1,12 +1,18 @@
-"""The exact posterior and evidence of y = m(x) + φ(x)ᵀβ + f(x) + noise, for any solver.
+"""The posterior and the evidence of y = m(x) + φ(x)ᵀβ + f(x) + noise, for any solver.
 
-φ holds the kernel's finite-rank terms and the trend; f has the rest of the kernel. With
-A = cov(f + noise), the solver factorises A, and β is a least-squares problem in A's metric
-(Rasmussen & Williams, sections 2.2 and 2.7).
+m is the known mean. φ holds the kernel's finite-rank terms, whose weights are N(0, D⁻²), and then
+the trend's q functions H, whose weights have a flat prior: D is 0 for them. f has the rest of the
+kernel. With A = cov(f + noise), which the solver factorises, and r = y - m:
+
+    β        minimises  misfit = (r - Φβ)ᵀA⁻¹(r - Φβ) + |Dβ|²
+    RᵀR      = ΦᵀA⁻¹Φ + D², the posterior precision of β
+    ln p(y)  = -½ (misfit + ln|A| + ln|RᵀR| - ln|D²| - ln|HᵀH| + (n - q) ln 2π)
+
+where |D²| leaves out the zeros. See Rasmussen & Williams, sections 2.2 and 2.7. The formulas for
+prediction are in `_core/conditional.pyx`.
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +23,11 @@ from fastgp._core.basis import Basis
 from fastgp._core.conditional import Conditional
 from fastgp._core.regression import Regression
 from fastgp._data import Data
-from fastgp._functions import known_mean
 from fastgp._memory import require_memory
 from fastgp._separation import Separation, separate
 from fastgp.kernels import Kernel
 from fastgp.kernels._split import MOST_FEATURES, split
-from fastgp.means import Mean, Trend, TrendBasis
+from fastgp.means import Mean, Trend, TrendBasis, known_part
 from fastgp.solvers import Solver, WeightSpace
 from fastgp.solvers._base import Factor
 from fastgp.solvers._choice import choose
@@ -49,18 +54,19 @@ class Problem:
     def __init__(self, data: Data, model: Model, gradients: bool = False) -> None:
         self.data, self.model = data, model
         X, names = data.X, data.names
-        kernel, _, mean, given = model
-        most = MOST_FEATURES if type(given) is WeightSpace else max(len(X), _CHEAP_FEATURES)
+        kernel, _, mean, solver = model
+        most = MOST_FEATURES if type(solver) is WeightSpace else max(len(X), _CHEAP_FEATURES)
         self.split = split(kernel, X, names, most)
-        program, basis = self.split.program, self.split.basis
-        self.solver = choose(given, program, X)
+        program, basis = self.split.program, self.split.basis  # f's kernel, and the kernel's φ
+
+        self.solver = choose(solver, program, X)
         if program is not None:
             program.check_domain(X, "X")
-            if given is not None:  # the exact solvers have no choices to make
+            if solver is not None:  # an automatic one has no choices to make
                 self.solver = self.solver._matched(names)._frozen(program, X)
             self._factoriser = self.solver._prepare(program, X, gradients)
 
-        self.trend = _NO_TREND
+        self.known_mean, self.trend = known_part(mean), _NO_TREND
         if isinstance(mean, Trend):
             self.trend = trend = mean._on(X, names)
             basis = Basis(basis.terms + trend.terms, basis.functions + trend.functions, X.shape[1])
@@ -74,11 +80,11 @@ class Problem:
         self.columns = self.columns_for(data.outputs)
 
     def columns_for(self, outputs: Array) -> Array:
-        """The basis functions and then the outputs less their known mean, (p + k, n)."""
-        mean, X = self.model.mean, self.data.X
+        """The p columns of Φ and then the k of r, one per row: (p + k, n)."""
+        mean, X = self.known_mean, self.data.X
         if callable(mean):
-            outputs = outputs - known_mean(mean, X.copy())
-        elif isinstance(mean, float) and mean:
+            outputs = outputs - mean(X.copy())
+        elif mean:
             outputs = outputs - mean
         return np.concatenate((self.basis(X), outputs)) if self.basis.size else outputs
 
@@ -109,15 +115,17 @@ class Solution:
         self.problem, self.factor, self.jitter = problem, factor, jitter
         # What is predicted: the whole model, unless a component narrows these in a copy.
         self.program, self.basis = problem.split.program, problem.basis
-        self.mean = problem.model.mean
+        self.known_mean = problem.known_mean
         self.outputs = outputs = len(columns) - problem.basis.size
-        self.precision = precision = problem.split.precision(values)
+        self.precision = precision = problem.split.precision(values)  # D, without its zeros
+
         log_determinant = factor.log_determinant - problem.trend.log_determinant
         if len(precision):
             log_determinant -= 2 * float(np.log(precision).sum())
         if flat := len(problem.trend.terms):
             zeros = filled(flat, 0.0)
             precision = np.concatenate((precision, zeros)) if len(precision) else zeros
+
         regression = Regression(columns, factor.whiten(columns), precision)
         if regression.cancellation > _COSTLY_CANCELLATION:
             self.separation = separate(problem.basis, self.precision, problem.data.X)
@@ -126,6 +134,7 @@ class Solution:
                 columns = np.concatenate((self.basis(problem.data.X), columns[self.basis.size :]))
                 regression = Regression(columns, factor.whiten(columns), precision)
         self.columns, self.regression = columns, regression
+
         log_determinant += regression.log_determinant
         self.log_likelihood = -0.5 * (
             regression.misfit + outputs * (log_determinant + (columns.shape[1] - flat) * _LOG_2PI)
@@ -133,13 +142,12 @@ class Solution:
 
     def conditional(self) -> Conditional:
         """The compiled predictor."""
-        mean = self.mean
         return Conditional(
             self.factor.kriging(self.regression.columns),
             self.basis,
             self.regression,
             self.outputs,
-            partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0,
+            self.known_mean,
             self.problem.model.noise_variance,
         )
 
@@ -157,7 +165,7 @@ class Solution:
         if outputs > 1:  # each output has its own ln det RᵀR
             columns = np.concatenate((columns[:outputs], math.sqrt(outputs) * columns[outputs:]))
         by_values, by_noise = self.factor.gradient(columns, outputs)
-        if proper:
+        if proper:  # by the log of a weight's prior variance, it is ½ (E[(Dβ)²] - 1)
             mean, root = (each[:proper] * self.precision[:, None] for each in self.weights())
             excess = (mean * mean).sum(axis=1) + outputs * ((root * root).sum(axis=1) - 1)
             by_values += 0.5 * np.einsum("j,jv", excess, self.problem.split.powers)

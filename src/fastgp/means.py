@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastgp._checks import Array, Names, real_number, whole_number
 from fastgp._columns import ActiveDims, GivenDims, checked_dims, positions
 from fastgp._core.basis import Basis
 from fastgp._core.regression import Regression
-from fastgp._functions import Function, basis_columns
+from fastgp._functions import Function, basis_columns, mean_values
 from fastgp.constraints import show
 from fastgp.kernels._evaluation import Form, Term
 
@@ -86,15 +86,23 @@ class Trend:
 
 
 Mean: TypeAlias = float | Function | Trend
+KnownMean: TypeAlias = float | Callable[[Array], Array]
 
 
-def checked_mean(mean: Any) -> Mean:
+def checked_mean(mean: object) -> Mean:
     """The argument, if it is a mean."""
     if type(mean) is not float and (isinstance(mean, Trend) or callable(mean)):
         if mean is Trend:
             raise TypeError("mean is the class Trend. Call it: Trend(0).")
-        return mean  # type: ignore[no-any-return]
+        return mean
     return real_number(mean, "mean")
+
+
+def known_part(mean: Mean) -> KnownMean:
+    """A number, which is 0 for a trend, or a function from (m, d) to a checked (m,)."""
+    if isinstance(mean, Trend):
+        return 0.0
+    return partial(mean_values, mean) if callable(mean) else mean
 
 
 def centred_features(X: Array) -> list[Form]:

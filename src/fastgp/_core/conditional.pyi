@@ -1,9 +1,15 @@
 from collections.abc import Callable
+from typing import Protocol
 
 from fastgp._checks import Array
 from fastgp._core.basis import Basis
 from fastgp._core.kriging import Kriging
-from fastgp._core.regression import Regression
+
+class _Regression(Protocol):
+    @property
+    def upper(self) -> Array: ...
+    @property
+    def coefficients(self) -> Array: ...
 
 class Conditional:
     kriging: Kriging
@@ -15,7 +21,7 @@ class Conditional:
         self,
         kriging: Kriging,
         basis: Basis,
-        regression: Regression | None,
+        regression: _Regression | None,
         outputs: int,
         mean: float | Callable[[Array], Array],
         noise_variance: float,

@@ -17,7 +17,8 @@ from fastgp._checks import Array, Names, real_number
 from fastgp._columns import ActiveDims, GivenDims, checked_dims, positions
 from fastgp._core.program import Kind, Program
 from fastgp.constraints import Given, Hyperparameter, hyperparameter, scaled, show, value_of
-from fastgp.kernels._evaluation import Feature, Instruction, covariance, variance
+from fastgp.kernels._evaluation import Feature, Instruction
+from fastgp.kernels._matrices import covariance, variance
 
 MOST_LEAVES = 1000
 DEEPEST = 64

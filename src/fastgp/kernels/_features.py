@@ -56,12 +56,12 @@ class Features(PythonLeaf):
             )
         if np.ndim(self._root) < 2:
             return columns * self._root
-        return dgemm(1.0, self._root, columns.T, trans_a=True).T  # type: ignore[no-any-return]
+        return _inner_products(columns, np.transpose(self._root))
 
     def _evaluate(self, values: Array, X1: Array, X2: Array) -> Array:
         first = self._whitened(X1)
         second = self._whitened(X2, first.shape[1])
-        return dgemm(1.0, second.T, first.T, trans_a=True).T  # type: ignore[no-any-return]
+        return _inner_products(first, second)
 
     def _by_rows(self, values: Array, X1: Array, X2: Array, weights: Array) -> Array:
         if self.basis is not None:
@@ -87,6 +87,12 @@ class Features(PythonLeaf):
         return self._whitened(X[:, active], count)
 
 
+def _inner_products(A: Array, B: Array) -> Array:
+    """ABᵀ in C order, through SciPy's BLAS."""
+    result: Array = dgemm(1.0, B.T, A.T, trans_a=True).T
+    return result
+
+
 def _square_root(covariance: Plain) -> Plain:
     matrix = np.asarray(covariance)
     if matrix.ndim > 2 or len(set(matrix.shape)) > 1 or not matrix.size:
@@ -105,4 +111,5 @@ def _square_root(covariance: Plain) -> Plain:
     eigenvalues, eigenvectors = eigh(correlation)
     if np.abs(correlation - correlation.T).max() > 1e-6 or eigenvalues[0] < -1e-6:
         raise ValueError("prior_covariance must be symmetric and positive semi-definite.")
-    return std[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(0))  # type: ignore[no-any-return]
+    root: Array = std[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(0))
+    return root

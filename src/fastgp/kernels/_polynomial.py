@@ -66,14 +66,10 @@ class Polynomial(Leaf):
         result = []
         for choice in combinations_with_replacement(choices, self.degree):
             counts = Counter(choice)
-            log_ways = math.lgamma(self.degree + 1) - sum(
-                math.lgamma(c + 1) for c in counts.values()
-            )
-            result.append(
-                Feature(
-                    _monomial(choice[counts[-1] :]), log_ways, {first: counts[-1], first + 1: 1}
-                )
-            )
+            log_repeats = sum(math.lgamma(count + 1) for count in counts.values())
+            log_ways, offsets = math.lgamma(self.degree + 1) - log_repeats, counts[-1]
+            powers = {first: offsets, first + 1: 1}
+            result.append(Feature(_monomial(choice[offsets:]), log_ways, powers))
         return result
 
 

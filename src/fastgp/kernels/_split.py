@@ -49,7 +49,8 @@ class Split(NamedTuple):
         if not self.basis.size:
             return self.log_factors
         logs = np.log(values, where=values > 0, out=np.zeros(len(values)))
-        return np.exp(-0.5 * (self.log_factors + np.einsum("jv,v", self.powers, logs)))  # type: ignore[no-any-return]
+        log_variances: Array = self.log_factors + np.einsum("jv,v", self.powers, logs)
+        return np.exp(-0.5 * log_variances)
 
 
 def split(kernel: Kernel, X: Array, names: Names, most: int) -> Split:
@@ -69,6 +70,13 @@ def split(kernel: Kernel, X: Array, names: Names, most: int) -> Split:
         splits[count] = _split(kernel, terms, count, X, names)
     result: Split = splits[count]
     return result
+
+
+def program_of(terms: list[Summand], values: Array, features: int, names: Names) -> Program:
+    """The sum of some of a kernel's terms, which reads the whole kernel's values."""
+    instructions: list[Instruction] = []
+    emit_all(Kind.SUM, [(term.kernel, term.first) for term in terms], instructions, features, names)
+    return Program(tuple(instructions), values, features)
 
 
 class _Share(Product):
@@ -119,10 +127,8 @@ def _split(kernel: Kernel, terms: list[Summand], count: int, X: Array, names: Na
 
     program: Program | None = whole
     if count:
-        instructions: list[Instruction] = []
-        rest = [(term.kernel, term.first) for term in terms if not term.explicit]
-        emit_all(Kind.SUM, rest, instructions, features, names)
-        program = Program(tuple(instructions), values, features) if instructions else None
+        rest = [term for term in terms if not term.explicit]
+        program = program_of(rest, values, features, names) if rest else None
     powers = np.zeros((len(expansion), len(values)))
     for row, feature in zip(powers, expansion, strict=True):
         row[list(feature.powers)] = list(feature.powers.values())

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from fastgp._checks import Array, row_indices
 from fastgp._core.basis import Basis
-from fastgp._core.program import Kind, Program
 from fastgp.inference import Solution
-from fastgp.kernels._base import Product, emit_all
-from fastgp.kernels._evaluation import Instruction, Term
+from fastgp.kernels._base import Product
+from fastgp.kernels._evaluation import Term
+from fastgp.kernels._split import program_of
 from fastgp.posterior._fallback import served
 from fastgp.posterior._process import Process
 from fastgp.solvers._weight_space import NoiseFactor
@@ -76,13 +76,11 @@ def _part(whole: Solution, chosen: list[int], include_mean: bool) -> Solution:
     problem, part = whole.problem, copy.copy(whole)
     X, split = problem.data.X, problem.split
     rest = [term for term in split.terms if not term.explicit]
-    kriged = [(term.kernel, term.first) for term in rest if term.part in chosen]
+    kriged = [term for term in rest if term.part in chosen]
     if not kriged:
         part.program, part.factor = None, _NO_KERNEL
     elif len(kriged) < len(rest):  # the whole program needs nothing more of a solver
-        instructions: list[Instruction] = []
-        emit_all(Kind.SUM, kriged, instructions, X.shape[1], problem.data.names)
-        part.program = Program(tuple(instructions), split.values, X.shape[1])
+        part.program = program_of(kriged, split.values, X.shape[1], problem.data.names)
         part.factor = whole.factor.of_part(part.program, X)
     wanted = np.repeat(
         [*(term.part in chosen for term in split.terms), include_mean],
@@ -92,7 +90,7 @@ def _part(whole: Solution, chosen: list[int], include_mean: bool) -> Solution:
         part.basis = whole.separation.basis(wanted)
         wanted |= [term is not None for term in part.basis.terms]
     part.basis = _masked(part.basis, wanted)
-    part.mean = whole.mean if include_mean else 0.0
+    part.known_mean = whole.known_mean if include_mean else 0.0
     return part
 
 

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
-from types import SimpleNamespace
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,6 @@ from fastgp._checks import Array, query_inputs, random_generator, whole_number
 from fastgp._core.conditional import Conditional
 from fastgp._core.predictor import Predictor
 from fastgp._core.waves import BLOCK, superpose
-from fastgp._functions import known_mean
 from fastgp._memory import require_memory
 from fastgp.inference import Solution
 from fastgp.kernels._spectrum import Spectrum, add, spectrum
@@ -63,6 +61,13 @@ class Paths:
         self._draw(*arguments)
 
 
+class _Drawn(NamedTuple):
+    """Stands in for a regression, with a draw of its coefficients for each path."""
+
+    upper: Array
+    coefficients: Array
+
+
 def _sample(
     solution: Solution, count: int, features: int, rng: np.random.Generator
 ) -> Callable[[Array], Array]:
@@ -83,16 +88,14 @@ def _sample(
         z = rng.standard_normal((rank, total))
         residuals -= z.T @ regression.columns[outputs:]
         coefficients = np.repeat(regression.coefficients, count, axis=1) + regression.root @ z
-        drawn = SimpleNamespace(upper=regression.upper, coefficients=coefficients)
+        drawn = _Drawn(regression.upper, coefficients)
     if prior:
         noise = problem.noise(model.noise_variance + solution.jitter)
         observed = solution.factor.observed(prior, data.X)
         residuals -= observed.T + np.sqrt(noise) * rng.standard_normal(residuals.shape)
 
-    mean = model.mean
-    known = partial(known_mean, mean) if callable(mean) else mean if type(mean) is float else 0.0
     kriging = solution.factor.kriging(residuals)
-    conditional = Conditional(kriging, solution.basis, drawn, total, known, 0.0)  # type: ignore[arg-type]
+    conditional = Conditional(kriging, solution.basis, drawn, total, solution.known_mean, 0.0)
     rest = Predictor((conditional,), True).predict_mean
     return (lambda X: rest(X) + prior(X)) if prior else rest
 

@@ -60,17 +60,17 @@ class Posterior(Process):
     @property
     def kernel(self) -> Any:
         """The kernel, or a tuple of k for outputs that have their own."""
-        return self._each([solution.problem.model.kernel for solution in self._solutions])
+        return self._of_models("kernel")
 
     @property
     def noise_variance(self) -> Any:
         """The noise variance as a float, or a tuple of k."""
-        return self._each([solution.problem.model.noise_variance for solution in self._solutions])
+        return self._of_models("noise_variance")
 
     @property
     def mean(self) -> Any:
         """The prior mean, or a tuple of k."""
-        return self._each([solution.problem.model.mean for solution in self._solutions])
+        return self._of_models("mean")
 
     @property
     def solver(self) -> Any:
@@ -95,7 +95,7 @@ class Posterior(Process):
         A polynomial trend's are those of 1, x₀, x₁, ..., x₀², x₀x₁, ... With k outputs, a tuple.
         """
         found = [each for solution in self._solutions for each in weights(solution)]
-        return self._per_output(found) if any(found) else None
+        return self._shaped_like_y(found) if any(found) else None
 
     def update(
         self, X: ArrayLike, y: ArrayLike, *, known_variance: ArrayLike | None = None
@@ -190,8 +190,10 @@ class Posterior(Process):
             arguments["solver"] = None
         return arguments
 
-    def _each(self, values: list[Any]) -> Any:
-        return tuple(values) if self._separate else values[0]
+    def _of_models(self, field: str) -> Any:
+        """As a tuple only if the outputs have models of their own."""
+        values = tuple(getattr(solution.problem.model, field) for solution in self._solutions)
+        return values if self._separate else values[0]
 
     def _revised(self, data: Data, revise: Callable[[Solution, Data], Solution]) -> "Posterior":
         solutions = [

@@ -40,7 +40,7 @@ class Process(Predictor):
                 covariance.flat[:: len(points) + 1] += solution.problem.model.noise_variance
             for _ in range(solution.outputs):
                 gaussians.append(Gaussian._trusted(next(means).copy(), covariance, scale))
-        return self._per_output(gaussians)
+        return self._shaped_like_y(gaussians)
 
     def _served(
         self, solution: Solution, name: str, call: Callable[[Solution], _Result]
@@ -55,7 +55,8 @@ class Process(Predictor):
             for each, own in zip(self._solutions, conditionals, strict=True)
         )
 
-    def _per_output(self, values: list[Any]) -> Any:
+    def _shaped_like_y(self, values: list[Any]) -> Any:
+        """One value for each output, as a tuple only if y has an axis of outputs."""
         return tuple(values) if self._data.y.ndim == 2 else values[0]
 
     def _query(self, X: ArrayLike) -> tuple[Array, tuple[int, ...]]:
@@ -64,8 +65,8 @@ class Process(Predictor):
 
 def _with_gradients(solution: Solution) -> Conditional:
     problem = solution.problem
-    if callable(solution.mean) or solution.basis.functions:
-        in_kernel = not callable(solution.mean) and any(
+    if callable(solution.known_mean) or solution.basis.functions:
+        in_kernel = not callable(solution.known_mean) and any(
             term is None for term in solution.basis.terms[: problem.split.basis.size]
         )
         name = "kernel" if in_kernel else "mean"

@@ -15,6 +15,7 @@ from fastgp._core.kriging import Kriging
 from fastgp._core.program import Program
 
 WORST_CONDITION = 1e12  # of max Aᵢᵢ(A⁻¹)ᵢᵢ; beyond it, a factorisation that succeeds is rubbish
+WORST_BOUND = 1.001 * WORST_CONDITION  # of Aᵢᵢ / noiseᵢ; the slack admits the least jitter
 
 
 class Factor(ABC):

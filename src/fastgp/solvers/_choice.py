@@ -9,7 +9,7 @@ from fastgp.solvers._weight_space import WeightSpace
 
 _DENSE, _STATE_SPACE, _WEIGHT_SPACE = Dense(), StateSpace(), WeightSpace()
 _SHORT_SERIES = 120  # observations; the dense solver is the faster for any kernel below this
-_LATE = 1e4  # times the series' length
+_LATE = 1e4  # a series' start, over its duration
 
 
 def choose(solver: object, program: Program | None, X: Array) -> Solver:

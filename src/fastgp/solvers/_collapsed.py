@@ -22,7 +22,7 @@ from fastgp._core.kriging import DenseKriging, Kriging
 from fastgp._core.matrices import diagonal, pairwise
 from fastgp._core.program import Program
 from fastgp._core.triangle import Triangle
-from fastgp.solvers._base import WORST_CONDITION, Factor
+from fastgp.solvers._base import WORST_BOUND, Factor
 
 # Summing over K and solving with U afterwards takes 3nm² flops for a value and gradient, against
 # 5nm² for summing over V. It multiplies rounding errors by k(Z, Z)'s condition times the ratio of
@@ -59,8 +59,8 @@ def factorise_collapsed(
     Its `gradient` also writes the gradient by the points to `by_points`, (m, d), if that is given.
     """
     variances = diagonal(program, X)
-    # The bound divides rounding errors by the noise. The slack admits the least jitter.
-    if not np.all((noise > 0) & (np.abs(variances) / (1.001 * WORST_CONDITION) <= noise)):
+    # The bound divides rounding errors by the noise.
+    if not np.all((noise > 0) & (np.abs(variances) / WORST_BOUND <= noise)):
         return None
     signal = float((variances / noise).sum())
     support = _support(program, points, signal / len(X))

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from fastgp._checks import Array
-from fastgp.solvers._base import WORST_CONDITION
+from fastgp.solvers._base import WORST_BOUND, WORST_CONDITION
 
 _PROBES = 12
 _SUSPECTS = 24
@@ -28,7 +28,7 @@ class Factorised(Protocol):
 
 def well_conditioned(cholesky: Factorised) -> bool:
     """Whether max Aᵢᵢ(A⁻¹)ᵢᵢ is within the limit, by the cheapest test that can tell."""
-    if cholesky.condition_bound <= 1.001 * WORST_CONDITION:  # the slack admits the least jitter
+    if cholesky.condition_bound <= WORST_BOUND:
         return True
     if cholesky.size <= _CHEAPER_TO_INVERT:
         return bool((cholesky.diagonal * cholesky.inverse_diagonal()).max() <= WORST_CONDITION)

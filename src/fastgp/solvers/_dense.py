@@ -17,6 +17,7 @@ from fastgp.solvers._base import Factor, Factoriser, Solver
 from fastgp.solvers._conditioning import well_conditioned
 
 _CHEAPER_TO_ROTATE = 16  # rows that stay for each that goes
+_ALWAYS_FITS = 1000  # rows; up to here, even wording a refusal would slow the call
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Dense(Solver):
             from fastgp.solvers import _cuda
 
             return _cuda.prepare(program, X, gradients)
-        if len(X) > 1000:
+        if len(X) > _ALWAYS_FITS:
             self._require_room_for(len(X), 2 if gradients else 1)  # the inverse takes as much
         return partial(factorise_dense, X)
 

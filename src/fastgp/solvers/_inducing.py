@@ -40,11 +40,8 @@ class Inducing(Solver):
 
     def __post_init__(self) -> None:
         given, columns = self.points, self.columns
-        if (
-            hasattr(given, "__len__")
-            and getattr(given, "ndim", True)
-            and not isinstance(given, str)
-        ):
+        has_rows = hasattr(given, "__len__") and getattr(given, "ndim", True)
+        if has_rows and not isinstance(given, str):
             points, names = training_inputs(given, "points")
             columns = names if columns is None else tuple(columns)
             if columns is not None and len(columns) != points.shape[1]:

@@ -40,7 +40,7 @@ class StateSpace(Solver):
         return _Series(form, X[:, form.feature]).factorise
 
 
-class Component(NamedTuple):
+class MarkovTerm(NamedTuple):
     """One Markov process of a sum, by where its hyperparameters are among the program's values."""
 
     kind: Kind  # POLYNOMIAL stands for a constant
@@ -51,7 +51,7 @@ class Component(NamedTuple):
 class MarkovForm(NamedTuple):
     """A kernel as a sum of Markov processes along one feature."""
 
-    components: list[Component]
+    terms: list[MarkovTerm]
     feature: int
     states: int
 
@@ -66,7 +66,7 @@ class MarkovForm(NamedTuple):
 
 def markov_form(program: Program) -> MarkovForm | None:
     """The program's state-space form, if it has one."""
-    sums: list[list[Component]] = []
+    sums: list[list[MarkovTerm]] = []
     features: set[int] = set()
     for node in program.description:
         if node.kind == Kind.SUM:
@@ -83,7 +83,7 @@ def markov_form(program: Program) -> MarkovForm | None:
         elif node.kind in STATES and not node.order:
             features.update(node.features if node.kind != Kind.POLYNOMIAL else ())
             lengthscale = node.values[0] if node.lengthscales else None
-            terms = [Component(node.kind, lengthscale, (node.values[-1],))]
+            terms = [MarkovTerm(node.kind, lengthscale, (node.values[-1],))]
         else:
             return None
         states = sum(STATES[term.kind] for term in terms)
@@ -93,7 +93,7 @@ def markov_form(program: Program) -> MarkovForm | None:
     return MarkovForm(terms, min(features, default=0), states)
 
 
-def _varies(terms: list[Component]) -> bool:
+def _varies(terms: list[MarkovTerm]) -> bool:
     return any(term.kind != Kind.POLYNOMIAL for term in terms)
 
 
@@ -126,21 +126,15 @@ class StateSpaceFactor(Factor):
     def __init__(self, series: _Series, program: Program, noise: Array) -> None:
         self._series, self._program, self._noise = series, program, noise
         values, end = program.parameters.tolist(), float(series.times[-1])
-        terms: list[tuple[float, Component, tuple[Kind, float, float]]] = []
-        for component in series.form.components:
-            kind, lengthscale, variances = component
-            variance = math.prod(values[index] for index in variances)
-            numbers = (
-                kind,
-                abs(end) or 1.0 if lengthscale is None else values[lengthscale],
-                variance,
-            )
-            terms.append(
-                (variance * end if kind == Kind.BROWNIAN else variance, component, numbers)
-            )
+        terms: list[tuple[float, MarkovTerm, tuple[Kind, float, float]]] = []
+        for term in series.form.terms:
+            variance = math.prod(values[index] for index in term.variances)
+            length = (abs(end) or 1.0) if term.lengthscale is None else values[term.lengthscale]
+            prior = variance * end if term.kind == Kind.BROWNIAN else variance
+            terms.append((prior, term, (term.kind, length, variance)))
         # The first is held as the sum less the others, which would round a small one away.
-        terms.sort(key=lambda term: -term[0])
-        priors, self._components, parameters = zip(*terms, strict=True)
+        terms.sort(key=lambda each: -each[0])
+        priors, self._terms, parameters = zip(*terms, strict=True)
         self._prior: float = sum(priors)
         self._filter = Filter(Chain(parameters), series.times, noise)
         self.log_determinant = self._filter.log_determinant
@@ -171,7 +165,7 @@ class StateSpaceFactor(Factor):
             self._ordered(columns), outputs
         )
         gradient, stop = [0.0] * self._program.value_count, 0
-        for kind, lengthscale, variances in self._components:
+        for kind, lengthscale, variances in self._terms:
             start, stop = stop, stop + STATES[kind]
             for index in variances:
                 gradient[index] += sum(by_variance[start:stop])

@@ -114,7 +114,7 @@ class VecchiaFactor(Factor):
         )
 
     def inverse_diagonal(self) -> Array:
-        result = np.zeros(len(self._graph.X))
+        result = np.zeros(len(self._graph.X))  # since bincount gives integers for an empty tail
         result += np.bincount(self._tail.indices, self._tail.data**2, len(result))
         result[self._graph.head] += self._head.inverse_diagonal()
         return result

@@ -7,6 +7,7 @@ import numpy as np
 from fastgp._checks import Array
 from fastgp._core.kriging import Kriging
 from fastgp._core.program import Program
+from fastgp.kernels._split import MOST_FEATURES
 from fastgp.solvers._base import Factor, Factoriser, Solver
 
 
@@ -16,8 +17,8 @@ class WeightSpace(Solver):
 
     def _prepare(self, program: Program, X: Array, gradients: bool) -> Factoriser:
         raise NotImplementedError(
-            "WeightSpace serves kernels of at most 100,000 features: Constant, Linear, Polynomial, "
-            "Features, and their sums and products. Use Dense."
+            f"WeightSpace serves kernels of at most {MOST_FEATURES:,} features: Constant, Linear, "
+            "Polynomial, Features, and their sums and products. Use Dense."
         )
 
 

@@ -1,0 +1,61 @@
+"""Whole covariance and distance matrices, from users' points."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgp._checks import Array, Names, query_inputs, training_inputs
+from fastgp._core.arrays import finite_width
+from fastgp._core.matrices import diagonal, pairwise
+from fastgp._core.program import Kind, Program
+from fastgp._memory import require_memory
+from fastgp.kernels._evaluation import Instruction
+
+Compiler: TypeAlias = Callable[[int, Names], Program]
+
+
+def covariance(compiler: Compiler, X1: ArrayLike, X2: Any, distances: bool = False) -> Array:
+    """The matrix between two sets of unchecked points."""
+    first, names = _points(X1, "X1")
+    program = compiler(first.shape[1], names)
+    program.check_domain(first, "X1")
+    second = first
+    if X2 is not None:
+        second = (
+            X2
+            if finite_width(X2) == first.shape[1]
+            else query_inputs(X2, first.shape[1], names, "X2")[0]
+        )
+        program.check_domain(second, "X2")
+    require_memory(8 * len(first) * len(second), "This matrix", "Compute it in blocks of rows.")
+    return pairwise(program, first, second, distances)
+
+
+def variance(compiler: Compiler, X: ArrayLike) -> Array:
+    """The diagonal at unchecked points."""
+    points, names = _points(X, "X")
+    program = compiler(points.shape[1], names)
+    program.check_domain(points, "X")
+    return diagonal(program, points)
+
+
+def squared_distances(X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
+    """The squared Euclidean distances, (n, m), between X1, (n, d), and X2, (m, d), or X1 itself."""
+    return covariance(_euclidean, X1, X2, distances=True)
+
+
+@lru_cache(16)
+def _euclidean(features: int, names: Names) -> Program:
+    metric = Instruction(Kind.RBF, tuple(range(features)), range(2), lengthscales=1)
+    return Program((metric,), np.ones(2), features)
+
+
+def _points(X: Any, name: str) -> tuple[Array, Names]:
+    if finite_width(X):  # the core packs a copy of its own
+        return X, None
+    if isinstance(X, np.ndarray) and X.ndim == 2 and not len(X) and X.shape[1]:
+        return np.empty(X.shape), None
+    return training_inputs(X, name)
