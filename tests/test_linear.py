@@ -92,3 +92,9 @@ def test_a_trends_weights_are_generalised_least_squares_in_raw_monomials():
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         fastgp.linear_regression(*sample_data(9), noise_variance=0.1, **arguments)
+
+
+def test_weights_too_many_to_hold_are_refused_as_such():
+    gp = fastgp.condition(*sample_data(10, features=20), k.Polynomial(8), noise_variance=0.1)
+    with pytest.raises(MemoryError, match="covariance of 3,108,105 weights"):
+        _ = gp.weights

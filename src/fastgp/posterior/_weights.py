@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from fastgp._checks import Array
+from fastgp._memory import require_memory
 from fastgp.gaussian import Gaussian
 from fastgp.inference import Problem, Solution
 from fastgp.kernels._evaluation import Term
@@ -25,7 +26,12 @@ def weights(solution: Solution) -> list[Gaussian | None]:
         loadings = block_diag(*(term.kernel._loadings(data.X, data.names) for term in terms))
         kept = np.concatenate([term.kept for term in terms])
         transform = loadings[:, kept][loadings[:, kept].any(axis=1) | ~loadings.any(axis=1)]
-    elif math.isfinite(model.kernel._rank(data.X, data.names)):
+    elif math.isfinite(rank := model.kernel._rank(data.X, data.names)):
+        require_memory(
+            8.0 * rank * rank,
+            f"The covariance of {rank:,.0f} weights",
+            "Use a kernel of fewer features. The other calls do not need the weights.",
+        )
         return weights(solve_safely(Problem(data, model._replace(solver=WeightSpace()))))
     else:
         return [None] * solution.outputs
