@@ -17,7 +17,7 @@ endif
 py = import('python').find_installation(pure: false)
 
 excluded = ['_core', '__pycache__']
-foreach package : ['fitting', 'kernels', 'sklearn', 'solvers', 'solvers/_cuda']
+foreach package : ['fitting', 'kernels', 'posterior', 'sklearn', 'solvers', 'solvers/_cuda']
   excluded += package / '__pycache__'
 endforeach
 install_subdir(
