@@ -54,7 +54,7 @@ def spectrum(
     """About `count` features for each term of the kernel, suited to the data X."""
     if kernel._rank(X, names) <= MOST_FEATURES:
         finite = split(kernel, X, names, MOST_FEATURES)
-        weights = finite.precision(finite.values) ** -2
+        weights = finite.own_precision**-2
         amplitudes = (lambda Q: finite.basis(Q).T, np.arange(len(weights)))
         return Spectrum(weights, 0 * weights, [], [amplitudes])
     if isinstance(kernel, Sum | Product):

@@ -43,14 +43,13 @@ class Split(NamedTuple):
     terms: list[Summand]
     log_factors: Array  # (p,): ln variance = log_factors + powers @ ln values
     powers: Array  # (p, values)
+    own_precision: Array  # at `values`; working it out would be much of conditioning a small model
 
     def precision(self, values: Array) -> Array:
         """1 / the prior standard deviation of each feature's weight, (p,)."""
-        if not self.basis.size:
-            return self.log_factors
-        logs = np.log(values, where=values > 0, out=np.zeros(len(values)))
-        log_variances: Array = self.log_factors + np.einsum("jv,v", self.powers, logs)
-        return np.exp(-0.5 * log_variances)
+        if values is self.values or not self.basis.size:
+            return self.own_precision
+        return _precision(self.log_factors, self.powers, values)
 
 
 def split(kernel: Kernel, X: Array, names: Names, most: int) -> Split:
@@ -136,7 +135,14 @@ def _split(kernel: Kernel, terms: list[Summand], count: int, X: Array, names: Na
     forms: list[Term] = [None if feature.columns else feature.forms for feature in expansion]
     in_python = [feature for feature in expansion if feature.columns]
     basis = Basis(forms, [partial(_python_columns, in_python)] if in_python else [], features)
-    return Split(values, program, basis, terms, log_factors, powers)
+    precision = _precision(log_factors, powers, values) if expansion else np.empty(0)
+    return Split(values, program, basis, terms, log_factors, powers, precision)
+
+
+def _precision(log_factors: Array, powers: Array, values: Array) -> Array:
+    logs = np.log(values, where=values > 0, out=np.zeros(len(values)))
+    log_variances: Array = log_factors + np.einsum("jv,v", powers, logs)
+    return np.exp(-0.5 * log_variances)
 
 
 def _python_columns(expansion: list[Feature], X: Array) -> Array:
