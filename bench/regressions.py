@@ -8,6 +8,7 @@ cancels the machine's mood. A suspect is timed again, and must be slow every tim
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from pathlib import Path
 
 BASELINE = Path(__file__).parents[1] / ".benchmarks" / "baseline.json"
 OPERATIONS = Path(__file__).with_name("test_operations.py")
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # threaded times vary too much
 TOLERANCE, ATTEMPTS = 1.5, 3
 
 
@@ -29,7 +31,7 @@ def ratios(cases=()):
         report = Path(folder, "report.json")
         options = ["-q", "--benchmark-quiet", f"--benchmark-json={report}"]
         command = [sys.executable, "-m", "pytest", *options, *(tests or [OPERATIONS])]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
         best = {b["param"]: b["stats"]["min"] for b in json.loads(report.read_text())["benchmarks"]}
     cases = [name.removesuffix("-fastgp") for name in best if name.endswith("-fastgp")]
     return {case: best[f"{case}-fastgp"] / best[f"{case}-reference"] for case in cases}

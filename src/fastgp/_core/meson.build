@@ -2,12 +2,30 @@
 common = ['arrays', 'basis', 'blas', 'cpu', 'jobs', 'regression']
 
 # Built once for each instruction set, into a folder named after it.
-vectorised = []
-foreach file : run_command('sh', '-c', 'ls *.pyx', check: true).stdout().split()
-  if file.split('.')[0] not in common
-    vectorised += file.split('.')[0]
-  endif
-endforeach
+vectorised = [
+  'cholesky',
+  'conditional',
+  'deletion',
+  'device',
+  'families',
+  'joint',
+  'kalman',
+  'kriging',
+  'leaves',
+  'markov',
+  'matrices',
+  'neighbours',
+  'networks',
+  'panels',
+  'predictor',
+  'program',
+  'smoother',
+  'streams',
+  'tiles',
+  'triangle',
+  'vecchia',
+  'waves',
+]
 
 levels = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
