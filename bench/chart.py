@@ -15,6 +15,7 @@ bars = ax.barh([f"{job}, n = {n}" for job, n, _ in rows], [float(lead) for *_, l
 ax.bar_label(bars, fmt="%.1f×", padding=3)
 ax.axvline(1, color="black", linewidth=0.8)
 ax.set_xlabel("times as fast as the fastest peer")
+ax.margins(x=0.1)
 ax.invert_yaxis()
 ax.spines[["top", "right"]].set_visible(False)
 figure.savefig(DOCS / "images" / "leads.png")

@@ -99,6 +99,7 @@ import fastgp
 assert settings() == before
 optional = {"sklearn", "matplotlib", "pandas", "polars", "cupy", "tqdm", "scipy.optimize"}
 assert not optional & set(sys.modules), optional & set(sys.modules)
+assert fastgp.plot.posterior and fastgp.sklearn.GaussianProcessRegressor
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
     assert result.returncode == 0, result.stderr

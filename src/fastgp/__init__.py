@@ -1,5 +1,8 @@
 """Gaussian process regression, exact and fast."""
 
+from importlib import import_module
+from types import ModuleType
+
 from fastgp import kernels, reference, solvers
 from fastgp._core.prediction import GradientPrediction, Prediction
 from fastgp._core.predictor import predict
@@ -41,3 +44,10 @@ __all__ = [
     "solvers",
     "squared_distances",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports the optional extras, `plot` and `sklearn`, on first use."""
+    if name in ("plot", "sklearn"):
+        return import_module(f"fastgp.{name}")
+    raise AttributeError(f"module 'fastgp' has no attribute {name!r}")
