@@ -11,14 +11,14 @@ endef
 
 test:
 	$(call environment,test)
-	$(MAKE) lint BIN=.venv-$@/bin/
+	PATH="$(CURDIR)/.venv-$@/bin:$$PATH" $(MAKE) lint
 	.venv-$@/bin/pytest
 
 lint:
-	$(BIN)ruff check
-	$(BIN)ruff format --check
-	$(BIN)cython-lint src/fastgp/_core/*.pyx src/fastgp/_core/*.pxd
-	$(BIN)mypy
+	ruff check
+	ruff format --check
+	cython-lint src/fastgp/_core/*.pyx src/fastgp/_core/*.pxd
+	mypy
 
 demo:
 	$(call environment,demo)
