@@ -93,7 +93,7 @@ class CollapsedFactor(Factor):
     ) -> None:
         self._support, self._cholesky, self._noise = support, support.cholesky, noise
         self._gram, self._precision, self._by_points = gram, precision, by_points
-        self._stream = (support.cholesky, X, noise)
+        self._stream, self._unexplained = (support.cholesky, X, noise), unexplained
         self.log_determinant = (
             float(np.log(noise).sum()) + precision.log_determinant() + unexplained
         )
@@ -150,6 +150,12 @@ class CollapsedFactor(Factor):
         if self._by_points is not None:
             self._by_points[:] = 0
             self._by_points[self._support.rows] = by_support
+        if len(kernels := cholesky.program.description) == 1:
+            # The variance then scales VᵀV, which gives its slope without the stream's long sums,
+            # whose terms are 1 / noise times the result.
+            by_values[kernels[0].values[-1]] = 0.5 * (
+                np.square(fit.values).sum() - outputs * (np.trace(explained) + self._unexplained)
+            )
         return by_values, by_noise
 
     def _regress(self, columns: Array) -> Fit:
