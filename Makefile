@@ -26,7 +26,7 @@ demo:
 
 bench:
 	$(call environment,test)
-	.venv-$@/bin/pytest bench --benchmark-only --benchmark-columns=median,iqr,rounds
+	.venv-$@/bin/pytest bench --benchmark-columns=median,iqr,rounds
 
 baseline:
 	$(call environment,test)
