@@ -101,7 +101,6 @@ def checked_known_variance(known_variance: Any, y: Array) -> Array | None:
     """One variance per row of y, or one per entry."""
     if known_variance is None:
         return None
-    known = real_array(known_variance, "known_variance")
-    if y.ndim == 2 and known.shape == y.shape:
+    if y.ndim == 2 and (known := real_array(known_variance, "known_variance")).shape == y.shape:
         return np.column_stack([variances(column, len(y), "known_variance") for column in known.T])
-    return variances(known, len(y), "known_variance")
+    return variances(known_variance, len(y), "known_variance")

@@ -46,7 +46,7 @@ cdef inline double log1p_positive(double x) noexcept nogil:
     cdef double f = x * inverse.real + (inverse.real - 1.0)  # x itself where it is small
     cdef double s = f / (2.0 + f)
     cdef double z = s * s
-    # ln m = 2 atanh(s), and this is a Chebyshev fit of (atanh(s) / s - 1) / s².
+    # ln(1 + f) = 2 atanh(s), and this is a Chebyshev fit of (atanh(s) / s - 1) / s².
     cdef double w = z * z
     cdef double even = 0.3333333333333335 + w * (0.14285714313047945 + w * (
         0.09091445278347801 + w * 0.07308518774395825))
